@@ -1,0 +1,35 @@
+// Package csi holds the Kubernetes conventions for CSI drivers that several packages share.
+package csi
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// CheckDriverName returns an error for a name that the API server would refuse.
+func CheckDriverName(name string) error {
+	const maxLength = 63
+	if name == "" || len(name) > maxLength {
+		return fmt.Errorf("driver name %q must have 1 to %d characters", name, maxLength)
+	}
+	if problems := validation.IsDNS1123Subdomain(strings.ToLower(name)); len(problems) > 0 {
+		return fmt.Errorf("driver name %q must be letters, digits, '-' and '.', as in a domain name", name)
+	}
+	return nil
+}
+
+// AttacherFinalizer returns the finalizer that external-attacher uses for a driver.
+func AttacherFinalizer(driver string) string {
+	name := strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return '-'
+	}, driver)
+	if strings.HasSuffix(name, "-") {
+		name += "X"
+	}
+	return "external-attacher/" + name
+}

@@ -1,0 +1,120 @@
+package mergepatch
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const null = "null"
+
+// Diff returns the patch that turns old into updated. Both point to structs of one type.
+func Diff[T any](old, updated T) (Patch, error) {
+	a, b := content(old), content(updated)
+	if a.Type() != b.Type() {
+		return nil, fmt.Errorf("cannot compare a %T with a %T", old, updated)
+	}
+	if a.Kind() == reflect.Map {
+		return diffMap(a, b)
+	}
+	if a.Kind() != reflect.Struct || encodesItself(a) {
+		return nil, fmt.Errorf("cannot compare the fields of a %T", old)
+	}
+	return diffStruct(nil, a, b)
+}
+
+func content[T any](obj T) reflect.Value {
+	v := reflect.ValueOf(obj)
+	if u, ok := v.Interface().(runtime.Unstructured); ok {
+		return reflect.ValueOf(u.UnstructuredContent())
+	}
+	return reflect.Indirect(v)
+}
+
+func diffStruct(p Patch, a, b reflect.Value) (Patch, error) {
+	for i := range a.NumField() {
+		x, y := a.Field(i), b.Field(i)
+		if same(x, y) {
+			continue
+		}
+		field := a.Type().Field(i)
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		inline := name == "" && field.Anonymous && field.Type.Kind() != reflect.Map
+		var err error
+		switch {
+		case name == "-", !field.IsExported() && !inline:
+		case inline && orZero(x).Kind() == reflect.Struct:
+			p, err = diffStruct(p, orZero(x), orZero(y))
+		case y.Kind() != reflect.Map && omitted(y, options):
+			if !omitted(x, options) {
+				p = append(p, Member{Name: jsonName(name, field), JSON: []byte(null)})
+			}
+		default:
+			p, err = diffValue(p, jsonName(name, field), x, y)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// diffMap removes keys one by one, never the map: a cache may have trimmed keys that must stay.
+func diffMap(a, b reflect.Value) (p Patch, err error) {
+	for it := a.MapRange(); it.Next(); {
+		if key := it.Key(); !b.MapIndex(key).IsValid() {
+			p = append(p, Member{Name: key.String(), JSON: []byte(null)})
+		}
+	}
+	for it := b.MapRange(); it.Next(); {
+		key, y := it.Key(), it.Value()
+		if x := a.MapIndex(key); !x.IsValid() || !same(x, y) {
+			if p, err = diffValue(p, key.String(), x, y); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return p, nil
+}
+
+// diffValue appends the member that turns a, which may be absent, into b.
+func diffValue(p Patch, name string, a, b reflect.Value) (Patch, error) {
+	a, b = deref(a), deref(b)
+	var nested Patch
+	var err error
+	switch {
+	case !a.IsValid() || a.Type() != b.Type():
+		return replace(p, name, reflect.Value{}, b)
+	case b.Kind() == reflect.Struct && !encodesItself(b):
+		nested, err = diffStruct(nil, a, b)
+	case b.Kind() == reflect.Map && b.Type().Key().Kind() == reflect.String && !encodesItself(b):
+		nested, err = diffMap(a, b)
+	default:
+		return replace(p, name, a, b)
+	}
+	if len(nested) > 0 {
+		p = append(p, Member{Name: name, Nested: nested})
+	}
+	return p, err
+}
+
+// replace appends a member that sets the whole of b, unless a encodes the same.
+func replace(p Patch, name string, a, b reflect.Value) (Patch, error) {
+	if b.Kind() == reflect.String && !encodesItself(b) {
+		return append(p, String(name, b.String())), nil
+	}
+	after, err := json.Marshal(pointerTo(b).Interface())
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", name, err)
+	}
+	if a.IsValid() && (a.Kind() != reflect.Slice || a.Len() == b.Len()) {
+		if before, err := json.Marshal(pointerTo(a).Interface()); err == nil && bytes.Equal(before, after) {
+			return p, nil
+		}
+	}
+	return append(p, Member{Name: name, JSON: after}), nil
+}

@@ -1,0 +1,64 @@
+// Package mergepatch computes the JSON merge patch (RFC 7386) between two Go values.
+// It walks the values themselves and encodes only the fields that differ.
+package mergepatch
+
+import (
+	"slices"
+	"strings"
+)
+
+// A Patch is the members of one JSON object in a merge patch.
+type Patch []Member
+
+// A Member either replaces a value with JSON (null removes it) or descends into an object.
+type Member struct {
+	Name   string
+	JSON   []byte
+	Nested Patch
+}
+
+// Cut removes the member called name, and returns what remains and what it descended into.
+func (p Patch) Cut(name string) (rest, nested Patch) {
+	for i, m := range p {
+		if m.Name == name {
+			return slices.Delete(p, i, i+1), m.Nested
+		}
+	}
+	return p, nil
+}
+
+// String returns a member that sets name to a string.
+func String(name, value string) Member {
+	return Member{Name: name, JSON: appendString(make([]byte, 0, len(value)+2), value)}
+}
+
+// Append appends the patch to buf as JSON, with its members in order of name.
+func (p Patch) Append(buf []byte) []byte {
+	slices.SortFunc(p, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	buf = append(buf, '{')
+	for i, m := range p {
+		if i > 0 {
+			buf = append(buf, ',')
+		}
+		buf = append(appendString(buf, m.Name), ':')
+		if m.JSON != nil {
+			buf = append(buf, m.JSON...)
+		} else {
+			buf = m.Nested.Append(buf)
+		}
+	}
+	return append(buf, '}')
+}
+
+func appendString(buf []byte, s string) []byte {
+	const hex = "0123456789abcdef"
+	buf = append(buf, '"')
+	for _, c := range []byte(s) {
+		if c < ' ' || c == '"' || c == '\\' {
+			buf = append(buf, '\\', 'u', '0', '0', hex[c>>4], hex[c&0xf])
+		} else {
+			buf = append(buf, c)
+		}
+	}
+	return append(buf, '"')
+}
