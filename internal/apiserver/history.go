@@ -1,0 +1,97 @@
+package apiserver
+
+import (
+	"hash/maphash"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+)
+
+// sums are the running hashes of a table on an explorer's server.
+type sums struct {
+	byKey   map[string]keySum
+	present uint64 // of the objects as they are
+	past    uint64 // of every change, in order
+}
+
+type keySum struct{ writes, sum uint64 }
+
+func (r *Replays) addToSums(t *table, c change) {
+	type state struct {
+		resource, key  string
+		writes, object uint64
+	}
+	was := t.sums.byKey[c.key]
+	now := state{resource: t.resource.Resource, key: c.key, writes: was.writes + 1}
+	if c.after != nil {
+		now.object = r.Sum(c.after)
+	}
+	sum := maphash.Comparable(r.seed, now)
+	if t.sums.byKey == nil {
+		t.sums.byKey = map[string]keySum{}
+	}
+	t.sums.byKey[c.key] = keySum{writes: now.writes, sum: sum}
+	t.sums.present ^= was.sum ^ sum
+	t.sums.past = maphash.Comparable(r.seed, [2]uint64{t.sums.past, sum})
+}
+
+// Sums returns a hash of the server's objects, and a hash of all that a stale read could return.
+func (s *Server) Sums() (present, past uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.tables {
+		present ^= t.sums.present
+		past ^= t.sums.past
+	}
+	return present, past
+}
+
+// Requests returns a number that grows whenever the server is used.
+func (s *Server) Requests() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.requests
+}
+
+// Missable returns how many changes a cache could have missed when it answers this request.
+// Only a get or a list with resourceVersion "0" may be answered from a cache.
+func (s *Server) Missable(action clienttesting.Action) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.missable(action))
+}
+
+// DoStale answers a read as it would have before the last few changes that concern it.
+func (s *Server) DoStale(action clienttesting.Action, missed int) (runtime.Object, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t, changes := s.table(action.GetResource()), s.missable(action)
+	first := changes[len(changes)-missed]
+	if a, ok := action.(clienttesting.ListActionImpl); ok {
+		return s.list(t, a, first.revision-1)
+	}
+	if first.before == nil {
+		return nil, t.notFound(first.key)
+	}
+	return first.before.DeepCopyObject(), nil
+}
+
+func (s *Server) missable(action clienttesting.Action) (changes []change) {
+	switch a := action.(type) {
+	case clienttesting.ListActionImpl:
+		if a.ListOptions.ResourceVersion == "0" {
+			return s.table(a.Resource).log
+		}
+	case clienttesting.GetActionImpl:
+		if a.GetOptions.ResourceVersion != "0" {
+			return nil
+		}
+		key := keyOf(a.Namespace, a.Name)
+		for _, c := range s.table(a.Resource).log {
+			if c.key == key {
+				changes = append(changes, c)
+			}
+		}
+	}
+	return changes
+}

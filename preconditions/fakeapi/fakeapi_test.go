@@ -1,0 +1,88 @@
+package fakeapi_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+
+	"github.com/csistate/csistate/internal/apiserver"
+	"github.com/csistate/csistate/internal/contract"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+func TestContract(t *testing.T) {
+	for version, old := range map[string]bool{"1.34": false, "1.29": true} {
+		t.Run(version, func(t *testing.T) {
+			api := fakeapi.New()
+			if old {
+				(*apiserver.Server)(api).DropResizeStatus()
+			}
+			contract.Run(t, contract.Server{Client: api.Client(), Collect: api.CollectGarbage, DropsResizeStatus: old})
+		})
+	}
+}
+
+func TestOnlyTheVersionStopsADeleteFromOvertakingAFinalizer(t *testing.T) {
+	for _, guard := range []string{"none", "uid", "version"} {
+		api := fakeapi.New()
+		vas := api.Client().StorageV1().VolumeAttachments()
+		va := fixture.Attachment(api.Client(), "va", "pv", "node")
+		api.BetweenDeleteSteps(func() { fixture.Patch(vas, "va", `{"metadata":{"finalizers":["example.com/f"]}}`) })
+		opts := map[string]metav1.DeleteOptions{
+			"uid":     *metav1.NewPreconditionDeleteOptions(string(va.UID)),
+			"version": *metav1.NewRVDeletionPrecondition(va.ResourceVersion),
+		}[guard]
+
+		err := api.Client().StorageV1().VolumeAttachments().Delete(t.Context(), "va", opts)
+
+		assert.Equal(t, guard == "version", apierrors.IsConflict(err), guard)
+		assert.Equal(t, guard == "version", fixture.Get(vas, "va") != nil, guard)
+	}
+}
+
+func TestWhatIsNotModelledIsRefused(t *testing.T) {
+	client := fakeapi.New().Client()
+	nodes := client.CoreV1().Nodes()
+	fixture.Node(client, "node")
+	_, applyErr := nodes.Patch(t.Context(), "node", types.ApplyPatchType, []byte(`{}`), metav1.PatchOptions{})
+	for _, err := range []error{
+		applyErr,
+		nodes.Delete(t.Context(), "node", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}),
+		nodes.Delete(t.Context(), "node", metav1.DeleteOptions{PropagationPolicy: ptr.To(metav1.DeletePropagationOrphan)}),
+		nodes.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}),
+	} {
+		assert.ErrorContains(t, err, "support")
+	}
+	assert.NotNil(t, fixture.Get(nodes, "node"))
+}
+
+func TestCallersShareNoMemoryWithTheServer(t *testing.T) {
+	client := fakeapi.New().Client()
+	clear(fixture.Node(client, "node").Annotations)
+	clear(fixture.Get(client.CoreV1().Nodes(), "node").Annotations)
+	assert.NotEmpty(t, fixture.Get(client.CoreV1().Nodes(), "node").Annotations)
+}
+
+func TestInformersFollowTheServer(t *testing.T) {
+	client := fakeapi.New().Client()
+	fixture.Node(client, "before")
+	factory := informers.NewSharedInformerFactory(client, 0)
+	t.Cleanup(factory.Shutdown)
+	added := make(chan string, 2)
+	_, err := factory.Core().V1().Nodes().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(obj any) { added <- obj.(metav1.Object).GetName() },
+	})
+	require.NoError(t, err)
+	factory.Start(t.Context().Done())
+	assert.Equal(t, "before", <-added)
+	fixture.Node(client, "after")
+	assert.Equal(t, "after", <-added)
+}
