@@ -1,0 +1,30 @@
+// Package explore runs real code through every interleaving, crash and lost reply.
+//
+// A [Scenario] sets up objects on a [fakeapi.Server] and names a few actors, which are ordinary Go
+// functions. [Run] plays it many times. In each schedule:
+//
+//  1. One actor runs at a time. The explorer picks the next at every API request, between the two
+//     steps of the server's delete, and at every [Step].
+//  2. Within the scenario's budget it injects a [Fault] there.
+//  3. It checks the invariants after every step.
+//  4. When all actors have returned, it reruns them in turn, without faults, until nothing
+//     changes. Then it checks the goals.
+//
+// A schedule stops early when it reaches a state that another has explored. A state is the
+// server's objects, the faults left, [World.State], and the answers that each actor has had.
+//
+// # Rules for a scenario
+//
+// It must be deterministic: no randomness, no order taken from a map, one request at a time from
+// each actor. An actor must not sleep or wait for another. It reads memory that others write only
+// inside a [Step]. A get or a list with resourceVersion "0" stands for a read from a cache; every
+// other read is live.
+//
+// # Limits
+//
+// The proof holds within the bounds: these actors, this many runs, this many faults. Watches are
+// refused, since an actor's rerun stands for the event. Time stands still on the server, so
+// deadlines are not explored. A resourceVersion is ordered only against others of the same name.
+// States are compared by a 64-bit hash: among a million of them, the chance that two are mistaken
+// for each other is about 3 in 100 million.
+package explore

@@ -1,0 +1,97 @@
+package explore
+
+import (
+	"errors"
+	"hash/maphash"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	clienttesting "k8s.io/client-go/testing"
+)
+
+// An operation is a request, the second step of a delete, or a declared step.
+type operation struct {
+	request   clienttesting.Action
+	midDelete bool
+	step      string
+}
+
+func (op operation) reads() bool {
+	return op.request != nil && (op.request.GetVerb() == "get" || op.request.GetVerb() == "list")
+}
+
+func (op operation) sum(seed maphash.Seed) uint64 {
+	if op.request == nil {
+		return maphash.String(seed, op.step)
+	}
+	return maphash.Comparable(seed, [3]string{op.request.GetVerb(), op.request.GetResource().Resource, nameIn(op.request)})
+}
+
+func (p *process) request(action clienttesting.Action) (obj runtime.Object, err error) {
+	s := p.schedule
+	c := p.park(operation{request: action})
+	switch c.fault {
+	case Fail:
+	case StaleRead:
+		obj, err = s.server.DoStale(action, c.missed)
+	default:
+		obj, err = s.server.Do(action, func() {
+			first := &s.trace[len(s.trace)-1]
+			first.answer, first.choice.fault = errHalfway, 0
+			p.see(uint64(c.fault), errHalfway)
+			p.park(operation{request: action, midDelete: true})
+			s.trace[len(s.trace)-1].choice.fault = c.fault
+		})
+	}
+	s.trace[len(s.trace)-1].answer = err
+	if c.fault == Fail || c.fault == LoseReply {
+		obj, err = nil, apierrors.NewTimeoutError("injected by the explorer", 0)
+	}
+	var sum uint64
+	if obj != nil {
+		sum = s.replays.Sum(obj)
+	}
+	p.see(sum, err)
+	return obj, err
+}
+
+var errHalfway = errors.New("no finalizer holds it")
+
+func (p *process) step(name string, f func() error) (err error) {
+	s := p.schedule
+	c := p.park(operation{step: name})
+	var learnt uint64
+	if c.fault != Fail {
+		// Whatever f hands the actor follows from the memory, and the server if f uses it, as they are now.
+		line, requests := len(s.trace)-1, s.server.Requests()
+		present, _ := s.server.Sums()
+		learnt = s.memory()
+		err = f()
+		if p.stopped.Load() { // f blocked, and the schedule has been given up
+			return err
+		}
+		if s.server.Requests() != requests {
+			learnt = s.mix(learnt, present)
+		}
+		s.trace[line].answer = err
+		s.stepOrder = s.mix(s.mix(learnt, p.actor.seen), s.mix(uint64(c.actor), maphash.String(s.seed, name)))
+	}
+	if c.fault != 0 {
+		err = errors.New("timeout injected by the explorer")
+	}
+	p.see(learnt, err)
+	return err
+}
+
+func (p *process) see(sum uint64, err error) {
+	s := p.schedule
+	if err != nil {
+		sum = s.mix(sum, maphash.String(s.seed, err.Error()))
+	}
+	p.actor.seen = s.mix(p.actor.seen, sum)
+}
+
+func refuseWatch(clienttesting.Action) (watch.Interface, error) {
+	return nil, errors.New("the explorer serves no watches: a rerun of the actor stands for the event")
+}

@@ -1,0 +1,60 @@
+package explore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// A Result says how much was explored.
+type Result struct {
+	// Schedules is how many were played, each to its end or to a state already explored.
+	Schedules int
+	// Complete is true only if those were all within the bounds, and every one held.
+	Complete bool
+}
+
+func (r Result) String() string {
+	if r.Complete {
+		return fmt.Sprintf("all %d schedules held", r.Schedules)
+	}
+	return fmt.Sprintf("stopped after %d schedules: not a proof", r.Schedules)
+}
+
+// The errors of [Run] and [Replay] wrap one of these, unless the scenario is malformed.
+var (
+	// ErrViolated means that an invariant or a goal failed, or the reruns never came to rest.
+	ErrViolated = errors.New("violated")
+	// ErrPanicked means that an actor panicked or exited its goroutine.
+	ErrPanicked = errors.New("an actor panicked")
+	// ErrBlocked means that an actor reached no step within the scenario's Patience.
+	ErrBlocked = errors.New("an actor blocked")
+	// ErrNondeterministic means that the same choices led to different states.
+	ErrNondeterministic = errors.New("the scenario is not deterministic")
+	// ErrIncomplete means that the search was cut short: by MaxSchedules, by the context, or by a
+	// schedule of more than 1,000 steps.
+	ErrIncomplete = errors.New("the search was cut short")
+)
+
+// A Failure is one schedule that went wrong.
+type Failure struct {
+	Err error
+	// Trace is the schedule in plain words, a line for each step.
+	Trace []string
+	// Token makes [Replay] play this schedule.
+	Token string
+
+	faults int
+}
+
+func (f *Failure) Error() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%v\n", f.Err)
+	for i, line := range f.Trace {
+		fmt.Fprintf(&b, "%3d. %s\n", i+1, line)
+	}
+	fmt.Fprintf(&b, "replay token: %s", f.Token)
+	return b.String()
+}
+
+func (f *Failure) Unwrap() error { return f.Err }

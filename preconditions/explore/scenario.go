@@ -1,0 +1,118 @@
+package explore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// A Scenario is a race to explore, and the bounds of the search.
+type Scenario struct {
+	// Setup builds a fresh world on an empty server. It is called once for each schedule.
+	Setup func(api *fakeapi.Server) (World, error)
+
+	// Faults is the most faults in one schedule.
+	Faults int
+	// Kinds is the faults to choose from, joined with |. Zero means all.
+	Kinds Fault
+
+	// MaxSchedules cuts the search short with [ErrIncomplete]. Zero means no limit.
+	MaxSchedules int
+	// Patience is how long an actor may take between two steps. Zero means ten seconds.
+	Patience time.Duration
+}
+
+// A World is the actors of one schedule and what must be true of them.
+type World struct {
+	Actors []Actor
+
+	// Invariants return an error for a state that must never be.
+	Invariants []func() error
+	// Goals return an error for a state that must not be the last.
+	Goals []func() error
+
+	// State, if set, describes everything outside the server that outlives an actor's run: a
+	// backend, a controller's memory, an invariant's. It lets the explorer prune far more, and
+	// whatever it leaves out can hide a failure. If it is nil, nothing is assumed.
+	State func() string
+}
+
+// An Actor is one process. Two leaders are two actors.
+type Actor struct {
+	Name string
+	// Run is one pass, such as a reconcile. Its error shows in the trace and is not a failure.
+	Run func(ctx context.Context, client kubernetes.Interface) error
+	// Runs is how many passes are interleaved with the other actors. Zero means one.
+	Runs int
+	// Once exempts the actor from the reruns at the end, as fits a user or a single event.
+	Once bool
+	// Reliable exempts the actor from faults.
+	Reliable bool
+	// OnCrash, if set, drops what the actor keeps in memory between passes.
+	OnCrash func()
+}
+
+// A Fault is something that the explorer does to an actor.
+type Fault uint8
+
+const (
+	// Crash stops the actor before a request or step, and starts its pass again.
+	// Deferred functions run, but their requests and steps do not.
+	Crash Fault = 1 << iota
+	// Fail answers a request or step with an error, without applying it.
+	Fail
+	// LoseReply applies a write or step, and answers with an error.
+	LoseReply
+	// StaleRead answers a read at resourceVersion "0" from any earlier moment, Setup included.
+	StaleRead
+)
+
+type processKey struct{}
+
+// Step runs f as one step of the actor that owns ctx: a call to a backend, say, or a write to a
+// store. Others may run before it, and it may suffer a fault. Outside the explorer it just calls f.
+func Step(ctx context.Context, name string, f func() error) error {
+	if p, ok := ctx.Value(processKey{}).(*process); ok {
+		return p.step(name, f)
+	}
+	return f()
+}
+
+func (s Scenario) check() error {
+	switch {
+	case s.Setup == nil:
+		return errors.New("explore: Scenario.Setup is nil")
+	case s.Faults < 0, s.MaxSchedules < 0, s.Patience < 0:
+		return errors.New("explore: Scenario.Faults, MaxSchedules and Patience must not be negative")
+	case s.Kinds > Crash|Fail|LoseReply|StaleRead:
+		return fmt.Errorf("explore: Scenario.Kinds %#b names an unknown fault", s.Kinds)
+	}
+	return nil
+}
+
+func (w World) check() error {
+	if len(w.Actors) == 0 {
+		return errors.New("the world has no actors")
+	}
+	if len(w.Invariants)+len(w.Goals) == 0 {
+		return errors.New("the world has no invariant and no goal")
+	}
+	for i, a := range w.Actors {
+		if a.Name == "" || a.Run == nil || a.Runs < 0 {
+			return fmt.Errorf("actor %d needs a Name, a Run function, and Runs of 0 or more", i)
+		}
+	}
+	for _, checks := range [][]func() error{w.Invariants, w.Goals} {
+		for _, check := range checks {
+			if check == nil {
+				return errors.New("an invariant or a goal is nil")
+			}
+		}
+	}
+	return nil
+}
