@@ -1,0 +1,110 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csistate/csistate/preconditions"
+)
+
+// ControllerClient is the part of a VolumeAttachment client that needs the RBAC verbs create, get,
+// list, watch and delete.
+type ControllerClient interface {
+	CreateClient
+	WaitClient
+	preconditions.Deleter
+}
+
+// Attach creates the VolumeAttachment of pv on a node, waits until it is attached, and only then
+// reports it on the Node. If an earlier one is still terminating, it waits for that to go first.
+// Give ctx a deadline. An error before the report leaves the attachment uncertain. After any
+// error, call Attach again or [Tracker.Detach].
+//
+// A pv is multi-node if it has the access mode ReadWriteMany or ReadOnlyMany.
+//
+// RBAC: create, get, list and watch on volumeattachments; get on nodes; patch on nodes/status.
+func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeClient, pv *corev1.PersistentVolume, node string) error {
+	if err := checkTarget(pv, node); err != nil {
+		return err
+	}
+	if vas == nil || nodes == nil {
+		return errors.New("a client is nil")
+	}
+	if pv.Spec.CSI.Driver != t.driver {
+		return fmt.Errorf("PersistentVolume %q belongs to the driver %q, not %q", pv.Name, pv.Spec.CSI.Driver, t.driver)
+	}
+	at := Attachment{Handle: pv.Spec.CSI.VolumeHandle, Node: node}
+	multiNode := slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(pv.Spec.AccessModes, corev1.ReadOnlyMany)
+	if err := t.BeginAttach(at, multiNode); err != nil {
+		return err
+	}
+	var err error
+	if t.State(at) != Attached {
+		if err = attachAfresh(ctx, vas, pv, node); err == nil {
+			err = t.FinishAttach(at)
+		}
+	}
+	if err == nil {
+		_, err = t.Report(ctx, nodes, node)
+	}
+	return err
+}
+
+func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.PersistentVolume, node string) error {
+	va, err := Create(ctx, vas, pv, node)
+	if preconditions.IsSuperseded(err) {
+		if err = WaitGone(ctx, vas, va); err == nil {
+			va, err = Create(ctx, vas, pv, node)
+		}
+	}
+	if err == nil {
+		_, err = WaitAttached(ctx, vas, va)
+	}
+	return err
+}
+
+// Detach takes a volume off its Node's list, checks on the live Node that it is not mounted
+// ([ErrInUse]), deletes the VolumeAttachment, and waits until that is gone. A Node that is gone is
+// no obstacle. Give ctx a deadline. Any error leaves the attachment uncertain.
+//
+// RBAC: get, delete, list and watch on volumeattachments; get on nodes; patch on nodes/status.
+func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeClient, at Attachment) error {
+	if vas == nil || nodes == nil {
+		return errors.New("a client is nil")
+	}
+	if err := t.MarkUncertain(at); err != nil {
+		return err
+	}
+	// The kubelet marks a volume as in use before it looks for it on the list. So once it is off
+	// the list, a Node that does not show it in use will not mount it.
+	node, err := t.Report(ctx, nodes, at.Node)
+	if err != nil && !preconditions.IsGone(err) {
+		return err
+	}
+	if node != nil && slices.Contains(node.Status.VolumesInUse, t.uniqueName(at.Handle)) {
+		return fmt.Errorf("detach %q from %q: %w: the node has it mounted", at.Handle, at.Node, ErrInUse)
+	}
+	name := Name(t.driver, at.Handle, at.Node)
+	switch va, err := vas.Get(ctx, name, metav1.GetOptions{}); {
+	case preconditions.IsGone(err):
+	case err != nil:
+		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
+	default:
+		if va.DeletionTimestamp == nil {
+			err = DeleteVAWithRV(ctx, vas, va)
+		}
+		if err == nil {
+			err = WaitGone(ctx, vas, va)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t.FinishDetach(at)
+	return nil
+}

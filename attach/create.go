@@ -1,0 +1,70 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csistate/csistate/internal/csi"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// CreateClient is the part of a VolumeAttachment client that needs the RBAC verbs create and get.
+type CreateClient interface {
+	preconditions.Creator[*storagev1.VolumeAttachment]
+	preconditions.Getter[*storagev1.VolumeAttachment]
+}
+
+// Create asks for pv to be attached to a node, and returns the new VolumeAttachment or the one
+// that is already there. A pv without a name is sent as an inline spec. If an earlier
+// VolumeAttachment is still terminating, Create returns it with an error that is
+// [preconditions.IsSuperseded]: wait until it is gone and call again.
+//
+// RBAC: create and get on volumeattachments.
+func Create(ctx context.Context, vas CreateClient, pv *corev1.PersistentVolume, node string) (*storagev1.VolumeAttachment, error) {
+	if err := checkTarget(pv, node); err != nil {
+		return nil, err
+	}
+	if vas == nil {
+		return nil, errors.New("the VolumeAttachment client is nil")
+	}
+	wanted := &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: Name(pv.Spec.CSI.Driver, pv.Spec.CSI.VolumeHandle, node)},
+		Spec:       storagev1.VolumeAttachmentSpec{Attacher: pv.Spec.CSI.Driver, NodeName: node},
+	}
+	if pv.Name == "" {
+		wanted.Spec.Source.InlineVolumeSpec = &pv.Spec
+	} else {
+		wanted.Spec.Source.PersistentVolumeName = &pv.Name
+	}
+	va, err := vas.Create(ctx, wanted, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		va, err = vas.Get(ctx, wanted.Name, metav1.GetOptions{})
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("create VolumeAttachment %q: %w", wanted.Name, err)
+	case va.Spec.Attacher != wanted.Spec.Attacher || va.Spec.NodeName != node:
+		return nil, fmt.Errorf("create VolumeAttachment %q: the name is taken by the driver %q on the node %q", va.Name, va.Spec.Attacher, va.Spec.NodeName)
+	case va.DeletionTimestamp != nil:
+		return va, superseded(va, "an earlier attachment is still being detached")
+	}
+	return va, nil
+}
+
+func checkTarget(pv *corev1.PersistentVolume, node string) error {
+	switch {
+	case pv == nil:
+		return errors.New("PersistentVolume is nil")
+	case pv.Spec.CSI == nil || pv.Spec.CSI.VolumeHandle == "":
+		return fmt.Errorf("PersistentVolume %q has no CSI volume handle", pv.Name)
+	case node == "":
+		return errors.New("the node name is empty")
+	}
+	return csi.CheckDriverName(pv.Spec.CSI.Driver)
+}

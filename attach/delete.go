@@ -1,0 +1,23 @@
+package attach
+
+import (
+	"context"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/csistate/csistate/preconditions"
+)
+
+// DeleteVAWithRV deletes va only if it is unchanged, so the delete cannot overtake a finalizer that
+// an attacher has just added and leave a disk attached with no record.
+//
+// It makes one request. Already gone is success. On a conflict ([preconditions.IsStale]), read va
+// again and decide again. Success means accepted, not detached: see [WaitGone].
+//
+// RBAC: delete on volumeattachments.
+func DeleteVAWithRV(ctx context.Context, vas preconditions.Deleter, va *storagev1.VolumeAttachment) error {
+	if err := preconditions.Delete(ctx, vas, va); !preconditions.IsGone(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package attach
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/csistate/csistate/internal/csi"
+)
+
+const nodeIDAnnotation = "csi.alpha.kubernetes.io/node-id"
+
+// Name returns the name that Kubernetes gives the VolumeAttachment of a volume on a node.
+// Every re-attach uses the same name, so only the UID tells one attachment from the next.
+func Name(driver, handle, node string) string {
+	sum := sha256.Sum256([]byte(handle + driver + node))
+	return "csi-" + hex.EncodeToString(sum[:])
+}
+
+// Finalizer returns the finalizer that a driver's attacher puts on VolumeAttachments and
+// PersistentVolumes. It is the one that external-attacher uses.
+func Finalizer(driver string) string { return csi.AttacherFinalizer(driver) }
+
+// A State is what is known of a volume on a node.
+type State int
+
+const (
+	// Uncertain means that the volume may or may not be attached. It must not be used, and it
+	// must be detached before it goes elsewhere.
+	Uncertain State = iota
+	// NotStarted means that no attacher has called the driver yet.
+	NotStarted
+	// Attached means that a publish succeeded and no unpublish has been tried since.
+	Attached
+	// Detached means that no unpublish is owed.
+	Detached
+)
+
+func (s State) String() string {
+	switch s {
+	case NotStarted:
+		return "not started"
+	case Attached:
+		return "attached"
+	case Detached:
+		return "detached"
+	default:
+		return "uncertain"
+	}
+}
+
+// StateOf returns what va says of its volume. Nil is Uncertain: an object that is missing from a
+// cache is no proof of a detach.
+func StateOf(va *storagev1.VolumeAttachment) State {
+	switch {
+	case va == nil:
+		return Uncertain
+	case va.DeletionTimestamp != nil && owesUnpublish(va):
+		return Uncertain
+	case va.DeletionTimestamp != nil:
+		return Detached
+	case va.Status.Attached && va.Status.DetachError == nil:
+		return Attached
+	case va.Status.Attached, owesUnpublish(va):
+		return Uncertain
+	default:
+		return NotStarted
+	}
+}
+
+func owesUnpublish(va *storagev1.VolumeAttachment) bool {
+	return len(va.Finalizers) > 0 && slices.Contains(va.Finalizers, Finalizer(va.Spec.Attacher))
+}
+
+// RecordedNodeID returns the node ID that va owes an unpublish from, or "" if it records none.
+func RecordedNodeID(va *storagev1.VolumeAttachment) string {
+	if va == nil || !owesUnpublish(va) {
+		return ""
+	}
+	return va.Annotations[nodeIDAnnotation]
+}

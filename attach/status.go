@@ -1,0 +1,37 @@
+package attach
+
+import (
+	"context"
+	"fmt"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// recordStatus writes what edit does to a copy of va, and again on a live copy after a conflict.
+func recordStatus(ctx context.Context, vas Client, va *storagev1.VolumeAttachment, edit func(*storagev1.VolumeAttachment) error) (*storagev1.VolumeAttachment, error) {
+	return preconditions.Reapply(ctx, vas, va, func(current *storagev1.VolumeAttachment) (*storagev1.VolumeAttachment, error) {
+		updated := current.DeepCopy()
+		if err := edit(updated); err != nil {
+			return nil, err
+		}
+		return preconditions.PatchStatus(ctx, vas, current, updated)
+	})
+}
+
+func volumeError(err error) *storagev1.VolumeError {
+	return &storagev1.VolumeError{Time: metav1.Now(), Message: drivererr.Message(err)}
+}
+
+func superseded(va *storagev1.VolumeAttachment, why string) error {
+	return fmt.Errorf("%s: %w: %s", object.Describe(va), preconditions.ErrSuperseded, why)
+}
+
+// movedOn reports whether err says that the object or its operation is no longer there.
+func movedOn(err error) bool {
+	return preconditions.IsGone(err) || preconditions.IsReplaced(err) || preconditions.IsSuperseded(err)
+}
