@@ -1,0 +1,87 @@
+package resize
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// ClaimClient is the part of a PersistentVolumeClaim client that needs the RBAC verbs get and patch.
+// It must be bound to the claim's namespace.
+type ClaimClient = preconditions.GetPatcher[*corev1.PersistentVolumeClaim]
+
+// VolumeClient is the part of a PersistentVolume client that needs the RBAC verbs get and patch.
+type VolumeClient = preconditions.GetPatcher[*corev1.PersistentVolume]
+
+// An Attempt is one call to the driver, which a Begin step has authorised.
+// Pass it unchanged to the Finish or Fail step.
+type Attempt struct {
+	// Claim is the server's copy from the Begin step, and Volume the one that was judged with it.
+	Claim  *corev1.PersistentVolumeClaim
+	Volume *corev1.PersistentVolume
+	// Size is what to expand to.
+	Size resource.Quantity
+	// Class is the VolumeAttributesClass to apply.
+	Class string
+}
+
+// record writes what edit does to the attempt's claim, and again on a live copy after a conflict,
+// for as long as current says that the result belongs there.
+func (a Attempt) record(ctx context.Context, pvcs ClaimClient, current func(Attempt, *corev1.PersistentVolumeClaim) bool, edit func(draft)) (*corev1.PersistentVolumeClaim, error) {
+	return preconditions.Reapply(ctx, pvcs, a.Claim, func(pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+		if !current(a, pvc) {
+			return nil, superseded(pvc, "it has moved on from this attempt")
+		}
+		d := draftOf(pvc)
+		edit(d)
+		return PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
+	})
+}
+
+// checkFinish finds what would fail a Finish step between its two writes.
+func (a Attempt) checkFinish(pvcs ClaimClient, current func(Attempt, *corev1.PersistentVolumeClaim) bool) error {
+	if err := object.Check(a.Claim, a.Volume); err != nil {
+		return err
+	}
+	if pvcs == nil {
+		return fmt.Errorf("%s: the client is nil", object.Describe(a.Claim))
+	}
+	if !current(a, a.Claim) {
+		return fmt.Errorf("%s: the attempt does not come from this operation's Begin step", object.Describe(a.Claim))
+	}
+	return nil
+}
+
+// unchanged reports whether pvc has a condition just as the attempt began with it.
+func (a Attempt) unchanged(pvc *corev1.PersistentVolumeClaim, t corev1.PersistentVolumeClaimConditionType) bool {
+	was, is := condition(a.Claim, t), condition(pvc, t)
+	return was == nil && is == nil || was != nil && is != nil && was.Message == is.Message
+}
+
+// attemptMessage is the message of the condition that a Begin step sets. No two attempts share
+// one, so the failure of one is never taken for the end of another that began since.
+func attemptMessage(doing, target string, judged *corev1.PersistentVolumeClaim) string {
+	return doing + " " + target + " (attempt at resourceVersion " + judged.ResourceVersion + ")"
+}
+
+func superseded(pvc *corev1.PersistentVolumeClaim, why string) error {
+	return fmt.Errorf("%s: %w: %s", object.Describe(pvc), preconditions.ErrSuperseded, why)
+}
+
+// unbound returns why pvc and pv are not a bound pair, or "".
+func unbound(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) string {
+	switch {
+	case pvc == nil, pv == nil:
+		return "the claim or the volume is missing"
+	case pvc.Status.Phase != corev1.ClaimBound:
+		return "the claim is not bound"
+	case pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != pvc.UID, pv.Name != pvc.Spec.VolumeName:
+		return "the volume is not bound to this claim"
+	}
+	return ""
+}

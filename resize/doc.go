@@ -1,0 +1,30 @@
+// Package resize expands and modifies a PersistentVolumeClaim's volume without acting on a stale claim.
+//
+// A resizer, such as a fork of external-resizer, calls [Resizer.Expand] and [Resizer.Modify] for
+// each claim that [NeedsSync]. A node agent calls [ExpandOnNode]. Each is a pure plan and a few
+// steps that can also be called alone:
+//
+//	expand:  [PlanExpansion], [BeginExpansion], the call, then [FinishExpansion] or [FailExpansion]
+//	on node: [BeginNodeExpansion], the call, then [FinishNodeExpansion] or [FailNodeExpansion]
+//	modify:  [PlanModification], [BeginModification], the call, then [FinishModification] or [FailModification]
+//
+// A Begin step is tried once, so a stale claim ends in a conflict and no call. The other steps keep
+// the driver's answer and reapply it after an unrelated edit, unless the claim has moved on.
+// [PatchPVCStatusWithRV] is the guarded write for any other change of status.
+//
+// Sizes compare as quantities, and no capacity ever falls. On a server that drops
+// allocatedResourceStatuses, such as 1.29, the conditions alone carry the expansion.
+//
+// # Limits
+//
+// A precondition guards an API write, not a CSI call. Each call's deadline starts before the
+// request that authorises it, so a frozen process never sends a call late. But no precondition
+// can win these schedules, each of which a test pins:
+//
+//  1. An old leader's call reaches the backend, within its timeout, after a new leader's call
+//     has failed for good and the user has lowered the request. The volume grows to the old size.
+//  2. A driver asks for a node step only in its first answer, and that answer is lost before it
+//     is on the PersistentVolume. From then on, the step is remembered.
+//  3. An old leader records a modification after the volume has gone to that class and back.
+//     The claim is right, but the PersistentVolume names the old leader's class.
+package resize

@@ -1,0 +1,118 @@
+package resize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
+)
+
+var errTooSmall = errors.New("the driver reports less than it was asked for")
+
+// BeginExpansion authorises the call that [PlanExpansion] asks for, in a write that is tried once.
+// Call it before every retry too. If the plan is to do nothing, the error is
+// [preconditions.IsSuperseded]. Before it takes a claim back from the node, it reads pv live.
+//
+// RBAC: patch on persistentvolumeclaims/status; get on persistentvolumes.
+func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, nodeOnly bool) (Attempt, error) {
+	err := object.Check(pvc, pv)
+	if err != nil {
+		return Attempt{}, err
+	}
+	plan := PlanExpansion(pvc, pv, nodeOnly)
+	if plan.Action == Call && awaitsNode(pvc) {
+		// The claim's resourceVersion does not vouch for the volume, which comes from another cache.
+		if pv, err = preconditions.Refresh(ctx, pvs, pv); err != nil {
+			return Attempt{}, err
+		}
+		plan = PlanExpansion(pvc, pv, nodeOnly)
+	}
+	if plan.Action != Call {
+		return Attempt{}, superseded(pvc, plan.Reason)
+	}
+
+	d := draftOf(pvc)
+	if !allocatedIs(pvc, plan.Size) {
+		d.Status.AllocatedResources = with(d.Status.AllocatedResources, storage, plan.Size)
+		d.drop(fileSystemPending, controllerError, nodeError)
+	}
+	d.setPhase(controllerInProgress)
+	d.set(resizing, "", attemptMessage("Expanding to", plan.Size.String(), pvc))
+	d.Annotations = without(d.Annotations, noNodeStepAnnotation)
+	if pvc, err = PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim); err != nil {
+		return Attempt{}, err
+	}
+	return Attempt{Claim: pvc, Volume: pv, Size: plan.Size}, nil
+}
+
+// FinishExpansion records the driver's answer, first on the volume and then on the claim, and
+// returns the server's copy of the claim. A size below the attempt's is an error before any write:
+// pass that error to [FailExpansion]. A node step that the volume already records stays owed,
+// whatever this answer says.
+//
+// RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
+func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolumeClaim, error) {
+	if err := attempt.checkFinish(pvcs, Attempt.sameExpansion); err != nil {
+		return nil, err
+	}
+	if less(size, attempt.Size) {
+		return nil, fmt.Errorf("%s: %w: %s, not %s", object.Describe(attempt.Claim), errTooSmall, size.String(), attempt.Size.String())
+	}
+	pv, err := growVolume(ctx, pvs, attempt, size, nodeStep)
+	if err != nil {
+		return nil, err
+	}
+	return attempt.record(ctx, pvcs, Attempt.sameExpansion, func(d draft) {
+		if nodeStepOwed(attempt.Claim, pv) {
+			d.setPhase(nodePending)
+			d.set(fileSystemPending, "", "Waiting for the node to expand the file system to "+attempt.Size.String())
+			d.drop(controllerError)
+			return
+		}
+		d.finishExpansion(size)
+		d.Annotations = with(d.Annotations, noNodeStepAnnotation, "true")
+	})
+}
+
+// FailExpansion records the driver's error, shortened, and returns the claim and the error's kind.
+// It writes nothing if the call may still be running. It is superseded by any later attempt.
+//
+// RBAC: get on persistentvolumeclaims; patch on their status.
+func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
+	kind := expansionKind(driverErr)
+	if err := attempt.checkFail(driverErr); err != nil || kind == MayBeRunning {
+		return attempt.Claim, kind, err
+	}
+	pvc, err := attempt.record(ctx, pvcs, Attempt.sameExpansionAttempt, func(d draft) {
+		if kind == Infeasible {
+			d.setPhase(controllerInfeasible)
+		}
+		d.set(controllerError, "", drivererr.Message(driverErr))
+		d.drop(resizing)
+	})
+	return pvc, kind, err
+}
+
+// sameExpansion reports whether the controller is still expanding pvc to the attempt's size.
+// A success counts for any attempt at that size.
+func (a Attempt) sameExpansion(pvc *corev1.PersistentVolumeClaim) bool {
+	p := phase(pvc)
+	return (p == controllerInProgress || p == controllerInfeasible) && allocatedIs(pvc, a.Size) || a.sameExpansionAttempt(pvc)
+}
+
+// sameExpansionAttempt reports whether nothing has begun or ended on pvc since this attempt began.
+func (a Attempt) sameExpansionAttempt(pvc *corev1.PersistentVolumeClaim) bool {
+	return !a.Size.IsZero() && condition(pvc, resizing) != nil && a.unchanged(pvc, resizing) &&
+		(phase(pvc) == controllerInProgress || phase(pvc) == "" && a.unchanged(pvc, fileSystemPending))
+}
+
+func allocatedIs(pvc *corev1.PersistentVolumeClaim, size resource.Quantity) bool {
+	allocated, ok := pvc.Status.AllocatedResources[storage]
+	return ok && allocated.Equal(size)
+}

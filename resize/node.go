@@ -1,0 +1,122 @@
+package resize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/object"
+)
+
+// ExpandOnNode runs the node's steps around a call that expands the file system, and returns the
+// claim as it leaves it. If no node step is owed it does nothing. Pass a pv that was read after
+// pvc. The timeout bounds the call together with the request that authorises it. A driver's error
+// comes back as a [*Failure].
+//
+// RBAC: get on persistentvolumeclaims; patch on their status. A kubelet has both.
+func ExpandOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
+	timeout time.Duration, expand func(ctx context.Context, size resource.Quantity) error,
+) (*corev1.PersistentVolumeClaim, error) {
+	if err := object.Check(pvc, pv); err != nil {
+		return nil, err
+	}
+	if expand == nil || timeout <= 0 {
+		return nil, errors.New("expanding on the node needs a function and a positive timeout")
+	}
+	if !awaitsNode(pvc) {
+		return pvc, nil
+	}
+	call, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	attempt, err := BeginNodeExpansion(ctx, pvcs, pvc, pv)
+	if err != nil {
+		return nil, err
+	}
+	if err = drivererr.Expired(call); err == nil {
+		err = expand(call, attempt.Size)
+	}
+	if err != nil {
+		pvc, kind, recordErr := FailNodeExpansion(ctx, pvcs, attempt, err)
+		return pvc, attempt.failed("expand the file system of", kind, err, recordErr)
+	}
+	return FinishNodeExpansion(ctx, pvcs, attempt)
+}
+
+// BeginNodeExpansion authorises the node's call, in a write that is tried once. Pass a pv that was
+// read after pvc. If no node step is owed, the error is [preconditions.IsSuperseded].
+//
+// RBAC: patch on persistentvolumeclaims/status.
+func BeginNodeExpansion(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Attempt, error) {
+	if err := object.Check(pvc, pv); err != nil {
+		return Attempt{}, err
+	}
+	if why := unbound(pvc, pv); why != "" {
+		return Attempt{}, fmt.Errorf("%s: %s", object.Describe(pvc), why)
+	}
+	if !awaitsNode(pvc) {
+		return Attempt{}, superseded(pvc, "no node step is owed")
+	}
+	size, isAllocated := pvc.Status.AllocatedResources[storage]
+	if !isAllocated {
+		// The request may have been raised since the controller expanded the volume.
+		if size = pvc.Spec.Resources.Requests[storage]; less(pv.Spec.Capacity[storage], size) {
+			size = pv.Spec.Capacity[storage]
+		}
+		if !less(pvc.Status.Capacity[storage], size) && less(size, pvc.Spec.Resources.Requests[storage]) {
+			return Attempt{}, fmt.Errorf("%s: its volume has not grown, or the copy is out of date", object.Describe(pvc))
+		}
+	}
+	d := draftOf(pvc)
+	d.setPhase(nodeInProgress)
+	pvc, err := PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
+	if err != nil {
+		return Attempt{}, err
+	}
+	return Attempt{Claim: pvc, Volume: pv, Size: size.DeepCopy()}, nil
+}
+
+// FinishNodeExpansion gives the claim the attempt's size and ends the expansion.
+//
+// RBAC: get on persistentvolumeclaims; patch on their status.
+func FinishNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt) (*corev1.PersistentVolumeClaim, error) {
+	return attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) { d.finishExpansion(attempt.Size) })
+}
+
+// FailNodeExpansion records the driver's error, shortened, and returns the claim and the error's
+// kind. It writes nothing if the call may still be running.
+//
+// RBAC: get on persistentvolumeclaims; patch on their status.
+func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
+	kind := expansionKind(driverErr)
+	if err := attempt.checkFail(driverErr); err != nil || kind == MayBeRunning {
+		return attempt.Claim, kind, err
+	}
+	pvc, err := attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) {
+		if kind == Infeasible {
+			d.setPhase(nodeInfeasible)
+		}
+		d.set(nodeError, "", drivererr.Message(driverErr))
+	})
+	return pvc, kind, err
+}
+
+func awaitsNode(pvc *corev1.PersistentVolumeClaim) bool {
+	p := phase(pvc)
+	return p == nodePending || p == nodeInProgress || p == "" && condition(pvc, fileSystemPending) != nil
+}
+
+// sameNodeStep reports whether pvc still awaits the node at the attempt's size.
+func (a Attempt) sameNodeStep(pvc *corev1.PersistentVolumeClaim) bool {
+	if a.Size.IsZero() || !awaitsNode(pvc) && phase(pvc) != nodeInfeasible {
+		return false
+	}
+	if _, isAllocated := pvc.Status.AllocatedResources[storage]; isAllocated {
+		return allocatedIs(pvc, a.Size)
+	}
+	return a.unchanged(pvc, fileSystemPending) // whose message names the size
+}

@@ -1,0 +1,125 @@
+package resize
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/utils/ptr"
+
+	"github.com/csistate/csistate/internal/drivererr"
+)
+
+// An Action is what a plan asks for.
+type Action int
+
+const (
+	// Nothing is to be done now.
+	Nothing Action = iota
+	// Call the driver, after the Begin step.
+	Call
+	// MarkPending records that a modification waits for its class: see [DeferModification].
+	MarkPending
+	// Cancel drops the ModifyingVolume condition: see [DeferModification].
+	Cancel
+)
+
+// A Plan is what to do next with a claim, and why.
+type Plan struct {
+	Action Action
+	Size   resource.Quantity // of an expansion
+	Class  string            // of a modification
+	Reason string
+}
+
+// PlanExpansion decides whether the controller should expand pv, and to what size.
+// nodeOnly is for a driver that has no ControllerExpandVolume.
+func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, nodeOnly bool) Plan {
+	if why := unbound(pvc, pv); why != "" {
+		return Plan{Reason: why}
+	}
+	requested, volume := pvc.Spec.Resources.Requests[storage], pv.Spec.Capacity[storage]
+	if !less(pvc.Status.Capacity[storage], requested) {
+		return Plan{Reason: "the claim has the size that it asks for"}
+	}
+	allocated, isAllocated := pvc.Status.AllocatedResources[storage]
+	if !isAllocated {
+		allocated = requested
+	}
+	expand := func(size resource.Quantity, why string) Plan {
+		return Plan{Action: Call, Size: size.DeepCopy(), Reason: why}
+	}
+
+	switch short := less(volume, requested); phase(pvc) {
+	case "":
+		switch {
+		case short:
+			return expand(requested, "the volume is smaller than the request")
+		case !isAllocated && condition(pvc, fileSystemPending) != nil:
+			return Plan{Reason: "the node has yet to expand the file system"}
+		case less(allocated, requested): // a driver that rounded up has already covered this request
+			return expand(requested, "the volume is large enough, but the claim is not")
+		}
+		return expand(allocated, "the volume is large enough, but the claim is not")
+	case controllerInProgress:
+		if short && condition(pvc, controllerError) != nil && condition(pvc, resizing) == nil {
+			return expand(requested, "the last attempt is over, so the size may change")
+		}
+		return expand(allocated, "the last attempt may still be running, or may have succeeded")
+	case controllerInfeasible:
+		if short {
+			return expand(requested, "the last attempt was infeasible, so the size may change")
+		}
+		return expand(allocated, "the volume has grown although the last attempt was infeasible")
+	case nodePending, nodeInProgress:
+		if short && less(volume, allocated) {
+			return expand(allocated, "the volume is smaller than the size that the node is to expand to")
+		}
+		return Plan{Reason: "the node has yet to expand the file system"}
+	case nodeInfeasible:
+		if !short && nodeOnly {
+			return expand(requested, "only the node expands this volume, so a lower request can replace the one that failed")
+		}
+		return expand(allocated, "the node must first catch up with the allocated size")
+	default:
+		return Plan{Reason: "the resize status is not one that this version knows"}
+	}
+}
+
+// PlanModification decides whether the controller should apply a VolumeAttributesClass to pv, and
+// which. It asks classExists about at most one name; nil knows no class.
+func PlanModification(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, classExists func(name string) bool) Plan {
+	if why := unbound(pvc, pv); why != "" {
+		return Plan{Reason: why}
+	}
+	exists := func(name string) bool { return classExists != nil && classExists(name) }
+	wanted := ptr.Deref(pvc.Spec.VolumeAttributesClassName, "")
+	last := ptr.Deref(pvc.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{})
+
+	switch last.Status {
+	case corev1.PersistentVolumeClaimModifyVolumeInProgress:
+		failure := condition(pvc, modifyError)
+		if over := failure != nil && drivererr.Named(failure.Reason).Final(); over && wanted != "" {
+			break
+		}
+		if !exists(last.TargetVolumeAttributesClassName) {
+			return Plan{Class: last.TargetVolumeAttributesClassName, Reason: "the class of an unfinished attempt does not exist"}
+		}
+		return Plan{Action: Call, Class: last.TargetVolumeAttributesClassName, Reason: "the last attempt is unfinished, so its class stays"}
+	case "", corev1.PersistentVolumeClaimModifyVolumePending, corev1.PersistentVolumeClaimModifyVolumeInfeasible:
+	default:
+		return Plan{Reason: "the modify status is not one that this version knows"}
+	}
+
+	switch {
+	case wanted == "" && condition(pvc, modifying) != nil:
+		return Plan{Action: Cancel, Reason: "the claim no longer asks for a class"}
+	case wanted == "":
+		return Plan{Reason: "the claim asks for no class"}
+	case last.Status == "" && wanted == ptr.Deref(pvc.Status.CurrentVolumeAttributesClassName, ""):
+		return Plan{Reason: "the claim has the class that it asks for"}
+	case exists(wanted):
+		return Plan{Action: Call, Class: wanted, Reason: "the claim asks for this class"}
+	case last.Status == corev1.PersistentVolumeClaimModifyVolumePending && last.TargetVolumeAttributesClassName == wanted:
+		return Plan{Class: wanted, Reason: "the class still does not exist"}
+	}
+	return Plan{Action: MarkPending, Class: wanted, Reason: "the class does not exist"}
+}

@@ -1,0 +1,144 @@
+package resize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/csistate/csistate/internal/csi"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// A Resizer runs the controller's steps in the safe order around a driver's calls. It keeps no
+// state, and its methods may run at the same time, even on one claim.
+type Resizer struct {
+	// Driver is the driver's name. Other drivers' volumes are ignored.
+	Driver string
+
+	// ExpandVolume calls the driver, and returns its answer or its error as it is.
+	ExpandVolume func(ctx context.Context, attempt Attempt) (size resource.Quantity, nodeStep bool, err error)
+	// NodeOnly stands in for ExpandVolume for a driver that expands only on the node.
+	NodeOnly bool
+
+	// ModifyVolume calls the driver, and returns its error as it is.
+	ModifyVolume func(ctx context.Context, attempt Attempt, parameters map[string]string) error
+	// CachedClass reads from a cache. A lister's Get method fits.
+	CachedClass func(name string) (*storagev1.VolumeAttributesClass, error)
+
+	// Timeout bounds a call to the driver together with the request that authorises it.
+	Timeout time.Duration
+}
+
+// Expand makes one attempt at the expansion that [PlanExpansion] asks for, in three requests, and
+// returns the claim as it leaves it. If none is due, it calls [DropPreResizeCapacity]. A driver's
+// error comes back as a [*Failure]. Retry any error with backoff.
+//
+// RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
+func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
+	if (r.ExpandVolume != nil) == r.NodeOnly {
+		return nil, errors.New("the Resizer needs either ExpandVolume or NodeOnly")
+	}
+	if ours, err := r.owns(pvcs, pvs, pvc, pv); !ours {
+		return pvc, err
+	}
+	if PlanExpansion(pvc, pv, r.NodeOnly).Action != Call {
+		_, err := DropPreResizeCapacity(ctx, pvs, pvc, pv)
+		return pvc, err
+	}
+
+	call, cancel := context.WithTimeout(ctx, r.Timeout)
+	defer cancel()
+	attempt, err := BeginExpansion(ctx, pvcs, pvs, pvc, pv, r.NodeOnly)
+	if preconditions.IsSuperseded(err) { // the live volume shows that none is due
+		return pvc, nil
+	} else if err != nil {
+		return nil, err
+	}
+	size, nodeStep := attempt.Size, true
+	if err = drivererr.Expired(call); err == nil && !r.NodeOnly {
+		size, nodeStep, err = r.ExpandVolume(call, attempt)
+	}
+	if err == nil {
+		if pvc, err = FinishExpansion(ctx, pvcs, pvs, attempt, size, nodeStep); !errors.Is(err, errTooSmall) {
+			return pvc, err
+		}
+	}
+	pvc, kind, recordErr := FailExpansion(ctx, pvcs, attempt, err)
+	return pvc, attempt.failed("expand", kind, err, recordErr)
+}
+
+// Modify makes one attempt at the modification that [PlanModification] asks for, in three requests,
+// and returns the claim as it leaves it. If the class is missing, it marks the claim as pending:
+// call it again when a class is created. A driver's error comes back as a [*Failure]. Retry any
+// error with backoff.
+//
+// RBAC: as for [Resizer.Expand].
+func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
+	if r.ModifyVolume == nil || r.CachedClass == nil {
+		return nil, errors.New("the Resizer needs ModifyVolume and CachedClass")
+	}
+	if ours, err := r.owns(pvcs, pvs, pvc, pv); !ours {
+		return pvc, err
+	}
+	class, err := r.class(PlanModification(pvc, pv, nil).Class)
+	if err != nil {
+		return nil, fmt.Errorf("modify %s: %w", object.Describe(pvc), err)
+	}
+	exists := func(string) bool { return class != nil }
+	if PlanModification(pvc, pv, exists).Action != Call {
+		return DeferModification(ctx, pvcs, pvc, pv, exists)
+	}
+
+	call, cancel := context.WithTimeout(ctx, r.Timeout)
+	defer cancel()
+	attempt, err := BeginModification(ctx, pvcs, pvc, pv, exists)
+	if err != nil {
+		return nil, err
+	}
+	if err = drivererr.Expired(call); err == nil {
+		err = r.ModifyVolume(call, attempt, class.Parameters)
+	}
+	if err != nil {
+		pvc, kind, recordErr := FailModification(ctx, pvcs, attempt, err)
+		return pvc, attempt.failed("modify", kind, err, recordErr)
+	}
+	return FinishModification(ctx, pvcs, pvs, attempt)
+}
+
+// class returns the class with this name, or nil if there is none.
+func (r Resizer) class(name string) (*storagev1.VolumeAttributesClass, error) {
+	if name == "" {
+		return nil, nil
+	}
+	switch class, err := r.CachedClass(name); {
+	case preconditions.IsGone(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("read VolumeAttributesClass %q: %w", name, err)
+	case class != nil && class.DriverName != r.Driver:
+		return nil, fmt.Errorf("VolumeAttributesClass %q belongs to the driver %q, not %q", name, class.DriverName, r.Driver)
+	default:
+		return class, nil
+	}
+}
+
+// owns checks the arguments, and reports whether pv is this driver's.
+func (r Resizer) owns(pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (bool, error) {
+	if pvcs == nil || pvs == nil {
+		return false, errors.New("a client is nil")
+	}
+	if r.Timeout <= 0 {
+		return false, fmt.Errorf("the Resizer's Timeout must be positive, not %v", r.Timeout)
+	}
+	if err := errors.Join(csi.CheckDriverName(r.Driver), object.Check(pvc, pv)); err != nil {
+		return false, err
+	}
+	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == r.Driver, nil
+}

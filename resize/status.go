@@ -1,0 +1,101 @@
+package resize
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	storage = corev1.ResourceStorage
+
+	controllerInProgress = corev1.PersistentVolumeClaimControllerResizeInProgress
+	controllerInfeasible = corev1.PersistentVolumeClaimControllerResizeInfeasible
+	nodePending          = corev1.PersistentVolumeClaimNodeResizePending
+	nodeInProgress       = corev1.PersistentVolumeClaimNodeResizeInProgress
+	nodeInfeasible       = corev1.PersistentVolumeClaimNodeResizeInfeasible
+
+	resizing          = corev1.PersistentVolumeClaimResizing
+	fileSystemPending = corev1.PersistentVolumeClaimFileSystemResizePending
+	controllerError   = corev1.PersistentVolumeClaimControllerResizeError
+	nodeError         = corev1.PersistentVolumeClaimNodeResizeError
+	modifying         = corev1.PersistentVolumeClaimVolumeModifyingVolume
+	modifyError       = corev1.PersistentVolumeClaimVolumeModifyVolumeError
+
+	noNodeStepAnnotation = "volume.kubernetes.io/node-expansion-not-required"
+)
+
+func phase(pvc *corev1.PersistentVolumeClaim) corev1.ClaimResourceStatus {
+	return pvc.Status.AllocatedResourceStatuses[storage]
+}
+
+func condition(pvc *corev1.PersistentVolumeClaim, t corev1.PersistentVolumeClaimConditionType) *corev1.PersistentVolumeClaimCondition {
+	for i := range pvc.Status.Conditions {
+		if c := &pvc.Status.Conditions[i]; c.Type == t && c.Status != corev1.ConditionFalse {
+			return c
+		}
+	}
+	return nil
+}
+
+func less(a, b resource.Quantity) bool { return a.Cmp(b) < 0 }
+
+// with returns a copy of m in which key has the value.
+func with[M ~map[K]V, K comparable, V any](m M, key K, value V) M {
+	edited := make(M, len(m)+1)
+	maps.Copy(edited, m)
+	edited[key] = value
+	return edited
+}
+
+// without returns m, or a copy of it, that lacks the key.
+func without[M ~map[K]V, K comparable, V any](m M, key K) M {
+	if _, ok := m[key]; ok {
+		m = maps.Clone(m)
+		delete(m, key)
+	}
+	return m
+}
+
+// A draft is a claim being edited. It shares all but its conditions with the original, which makes
+// it cheap to build and to compare, so its maps are replaced and never changed.
+type draft struct{ *corev1.PersistentVolumeClaim }
+
+func draftOf(pvc *corev1.PersistentVolumeClaim) draft {
+	edited := *pvc
+	edited.Status.Conditions = slices.Clone(pvc.Status.Conditions)
+	return draft{&edited}
+}
+
+func (d draft) setPhase(p corev1.ClaimResourceStatus) {
+	d.Status.AllocatedResourceStatuses = with(d.Status.AllocatedResourceStatuses, storage, p)
+}
+
+func (d draft) set(t corev1.PersistentVolumeClaimConditionType, reason, message string) {
+	if c := condition(d.PersistentVolumeClaim, t); c != nil {
+		c.Reason, c.Message = reason, message
+		return
+	}
+	d.drop(t)
+	d.Status.Conditions = append(d.Status.Conditions, corev1.PersistentVolumeClaimCondition{
+		Type: t, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), Reason: reason, Message: message,
+	})
+}
+
+func (d draft) drop(types ...corev1.PersistentVolumeClaimConditionType) {
+	d.Status.Conditions = slices.DeleteFunc(d.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
+		return slices.Contains(types, c.Type)
+	})
+}
+
+// finishExpansion ends an expansion, on the controller or on the node.
+func (d draft) finishExpansion(size resource.Quantity) {
+	if less(d.Status.Capacity[storage], size) {
+		d.Status.Capacity = with(d.Status.Capacity, storage, size)
+	}
+	d.Status.AllocatedResourceStatuses = without(d.Status.AllocatedResourceStatuses, storage)
+	d.drop(resizing, fileSystemPending, controllerError, nodeError)
+}
