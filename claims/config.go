@@ -1,0 +1,54 @@
+package claims
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrNodeGone is what [Config.NodeUnpublish] wraps to say that the node is gone for good, so that
+// it will never succeed. The release then goes on to controller unpublish.
+var ErrNodeGone = errors.New("the node is gone for good")
+
+// Config says how to release claims. The functions may be called at the same time for different
+// volumes, and must not change the claim.
+type Config struct {
+	Store Store
+
+	// Gone reports whether a holder has stopped for good, on a live read: see [PodGone] and
+	// [VolumeAttachmentGone]. With an error, the holder counts as alive. [Release] does not use it.
+	Gone func(ctx context.Context, holder Holder) (bool, error)
+
+	// NodeUnpublish undoes a claim on its node. ControllerUnpublish detaches the volume from the
+	// node, and is left to the last claim there. Both must be idempotent. One may be nil.
+	NodeUnpublish       func(ctx context.Context, volume string, claim Claim) error
+	ControllerUnpublish func(ctx context.Context, volume string, claim Claim) error
+
+	// Timeout bounds each unpublish together with the request that authorises it, and each
+	// liveness check. Zero means one minute.
+	Timeout time.Duration
+	// Workers is how many volumes are worked on at once. Zero means ten.
+	Workers int
+
+	// DryRun reports what would be released, with no write and no unpublish.
+	DryRun bool
+	// Observe, if set, gets every outcome as it happens, one call at a time.
+	Observe func(Outcome)
+}
+
+// complete checks c and fills in its defaults.
+func (c *Config) complete() error {
+	c.Timeout, c.Workers = cmp.Or(c.Timeout, time.Minute), cmp.Or(c.Workers, 10)
+	switch {
+	case c.Store == nil:
+		return errors.New("the Config has no Store")
+	case c.Gone == nil:
+		return errors.New("the Config has no Gone function")
+	case c.NodeUnpublish == nil && c.ControllerUnpublish == nil && !c.DryRun:
+		return errors.New("the Config needs NodeUnpublish or ControllerUnpublish")
+	case c.Timeout < 0, c.Workers < 0:
+		return errors.New("the Config's Timeout and Workers must not be negative")
+	}
+	return nil
+}

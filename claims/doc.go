@@ -1,0 +1,26 @@
+// Package claims is a ledger of who uses a volume, which no change of leader can leak.
+//
+// A driver calls [Acquire] before it publishes a volume. The [Claim] carries all that its release
+// needs, so the release works when the holder's own record is long gone. A release is a chain of
+// checkpoints in a [Store], and any leader can resume it:
+//
+//	Held -> Releasing -> (node unpublish) -> NodeDetached -> (controller unpublish) -> Freed
+//
+// A release is set off by an event, and a change of leader drops events. So each new leader runs
+// [ReapOnStart], which resumes unfinished releases and releases the claims of holders that are
+// confirmed gone. A [Watcher] does that and keeps doing it for a term of leadership.
+//
+// A holder whose state is unknown is alive. Acquiring again between the liveness check and the
+// first checkpoint defeats the release.
+//
+// # Limits
+//
+// A checkpoint guards the store, not the backend. Each call's deadline starts before the request
+// that authorises it, so a frozen leader never sends a call late. But an old leader's unpublish
+// can still land, within its timeout, after a new leader has finished the same release and the
+// volume has been published to that node again. A test pins this schedule.
+//
+// Both unpublish calls may be repeated, so they must be idempotent. The driver must not let an
+// unpublish overtake a publish that it has under way; CSI already asks for one operation at a time
+// on a volume. [ConfigMapStore] holds about 3,000 claims for each volume.
+package claims

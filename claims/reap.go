@@ -1,0 +1,94 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// ReapOnStart makes one pass over the store. It resumes every unfinished release, and releases
+// every claim whose holder is confirmed gone. Call it on becoming leader, or use a [Watcher].
+//
+// One failing claim or unreadable record does not stop the pass. The report says what was
+// released, kept and failed, and why, even when there is an error. The error is nil only if the
+// pass reached the end of the store and no [Outcome] has an error.
+//
+// RBAC, with a [ConfigMapStore]: get, list, patch and delete on configmaps; and what Gone needs.
+func ReapOnStart(ctx context.Context, cfg Config) (Report, error) {
+	if err := cfg.complete(); err != nil {
+		return Report{}, err
+	}
+	var (
+		mu       sync.Mutex
+		report   Report
+		problems trouble
+	)
+	err := cfg.pass(ctx, func(Record) {}, func(o Outcome) {
+		mu.Lock()
+		defer mu.Unlock()
+		report.add(o)
+		if problems.add(o); cfg.Observe != nil {
+			cfg.Observe(o)
+		}
+	})
+	return report, errors.Join(err, problems.err())
+}
+
+// pass reaps every record, after showing it to before. It returns an error if it did not reach the end.
+func (c *Config) pass(ctx context.Context, before func(Record), emit func(Outcome)) error {
+	work := func(record Record) {
+		before(record)
+		c.reapRecord(ctx, record, emit)
+	}
+	if c.Workers == 1 { // with no goroutine, the explorer can follow it
+		return c.eachRecord(ctx, work, emit)
+	}
+	records := make(chan Record, c.Workers)
+	var workers sync.WaitGroup
+	for range c.Workers {
+		workers.Go(func() {
+			for record := range records {
+				work(record)
+			}
+		})
+	}
+	err := func() error {
+		defer workers.Wait()
+		defer close(records)
+		return c.eachRecord(ctx, func(record Record) { records <- record }, emit)
+	}()
+	if err == nil {
+		err = ctx.Err()
+	}
+	return err
+}
+
+func (c *Config) eachRecord(ctx context.Context, visit func(Record), emit func(Outcome)) error {
+	for record, err := range c.Store.List(ctx) {
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, ErrUnreadable):
+			emit(unread(record.Volume, err))
+		case err != nil:
+			return fmt.Errorf("list claims: %w", err)
+		default:
+			visit(record)
+		}
+	}
+	return ctx.Err()
+}
+
+func (c *Config) reapRecord(ctx context.Context, record Record, emit func(Outcome)) {
+	for _, claim := range record.Claims {
+		if ctx.Err() != nil {
+			return
+		}
+		emit(c.reapClaim(ctx, &record, claim))
+	}
+}
+
+func unread(volume string, err error) Outcome {
+	return Outcome{Volume: volume, Result: Failed, Reason: "it was not read", Err: err}
+}

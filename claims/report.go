@@ -1,0 +1,93 @@
+package claims
+
+import "fmt"
+
+// A Result is what became of a claim.
+type Result int
+
+const (
+	// Kept means that the holder is alive, or is not known to be gone.
+	Kept Result = iota
+	// Released means that the claim is freed, or in a dry run that it would be.
+	Released
+	// Failed means that the release has stopped at a checkpoint, or the record cannot be read.
+	Failed
+)
+
+func (r Result) String() string { return nameOf(r, []string{"kept", "released", "failed"}) }
+
+// An Outcome is what became of one claim, and why. A failure that concerns a whole record has no
+// Claim, and one that concerns the whole store has no Volume either.
+type Outcome struct {
+	Volume string
+	// Claim has the last checkpoint that it is known to have reached.
+	Claim  Claim
+	Result Result
+	Reason string
+	// Err is set for a failure, and for a claim that was kept because its liveness check failed.
+	Err error
+}
+
+func (o Outcome) String() string {
+	text := fmt.Sprintf("%v: %s", o.Result, o.Reason)
+	if o.Claim.Holder != (Holder{}) {
+		text = fmt.Sprintf("%v: %s", o.Claim.Holder, text)
+	}
+	if o.Volume != "" {
+		text = fmt.Sprintf("volume %q: %s", o.Volume, text)
+	}
+	if o.Err != nil {
+		text += ": " + o.Err.Error()
+	}
+	return text
+}
+
+// A Report is the outcome of a pass.
+type Report struct {
+	Released, Failed []Outcome
+	// Kept holds the first 1,000, so that a pass over a healthy store needs little memory.
+	// [Config.Observe] sees them all.
+	Kept []Outcome
+	// KeptTotal counts them all.
+	KeptTotal int
+}
+
+func (r *Report) add(o Outcome) {
+	const maxKept = 1000
+	switch o.Result {
+	case Released:
+		r.Released = append(r.Released, o)
+	case Failed:
+		r.Failed = append(r.Failed, o)
+	case Kept:
+		if r.KeptTotal++; r.KeptTotal <= maxKept {
+			r.Kept = append(r.Kept, o)
+		}
+	}
+}
+
+// trouble keeps the first error among outcomes, and counts the rest.
+type trouble struct {
+	first Outcome
+	count int
+}
+
+func (t *trouble) add(o Outcome) {
+	if o.Err == nil {
+		return
+	}
+	if t.count++; t.count == 1 {
+		t.first = o
+	}
+}
+
+func (t *trouble) err() error {
+	if t.count == 0 {
+		return nil
+	}
+	first, more := t.first, ""
+	if first.Err = nil; t.count > 1 {
+		more = fmt.Sprintf(" (and %d more)", t.count-1)
+	}
+	return fmt.Errorf("%v: %w%s", first, t.first.Err, more)
+}

@@ -1,0 +1,88 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"unicode/utf8"
+)
+
+// A Record is all the claims on one volume. They change together.
+type Record struct {
+	Volume string
+	// Version is the store's token for compare-and-swap. It is empty if nothing is stored.
+	Version string
+	Claims  []Claim
+}
+
+// A Store keeps records. It must be safe for concurrent use, and share no memory with its callers.
+// Package storetest checks an implementation.
+type Store interface {
+	// Get reads a volume's record, never from a cache. If none is stored, it returns one with no
+	// version and no claims.
+	Get(ctx context.Context, volume string) (Record, error)
+
+	// Put replaces the record if the stored version is still r.Version, and otherwise fails with
+	// [ErrConflict]. It returns the new version, which for changed claims is one that the volume
+	// has never had. Putting no claims removes the record, and returns "".
+	Put(ctx context.Context, r Record) (version string, err error)
+
+	// List yields each stored record once, while the caller may be changing records. It yields an
+	// error that wraps [ErrUnreadable] for a damaged record, and goes on. Any other error ends it.
+	List(ctx context.Context) iter.Seq2[Record, error]
+
+	// Watch subscribes before it returns. The sequence yields the volume of each record that is
+	// written or removed after that, perhaps once for several writes. It ends with ctx, or when the
+	// subscription breaks.
+	Watch(ctx context.Context) (iter.Seq[string], error)
+}
+
+var (
+	// ErrConflict is wrapped by the error of a [Store.Put] that lost to another.
+	ErrConflict = errors.New("the record has changed")
+	// ErrUnreadable is wrapped by the error for a record that is corrupt or from a newer version.
+	// Such a record is left as it is.
+	ErrUnreadable = errors.New("the record cannot be read")
+	// ErrFull is wrapped by the error of an [Acquire] that the volume's record has no room for.
+	ErrFull = errors.New("the record is full")
+	// ErrRefused is wrapped by the error of an [Acquire] that another claim is in the way of.
+	ErrRefused = errors.New("refused")
+)
+
+// maxAttempts bounds a compare-and-swap loop. Each conflict is another writer's progress.
+const maxAttempts = 100
+
+func (r Record) index(c Claim) int { return slices.IndexFunc(r.Claims, c.is) }
+
+func checkVolume(volume string) error {
+	if volume == "" || !utf8.ValidString(volume) {
+		return fmt.Errorf("the volume ID %q is empty or not valid UTF-8", volume)
+	}
+	return nil
+}
+
+func (r Record) check() error {
+	if err := checkVolume(r.Volume); err != nil {
+		return err
+	}
+	type identity struct {
+		holder Holder
+		nodeID string
+	}
+	seen := map[identity]bool{}
+	for _, c := range r.Claims {
+		if err := c.check(); err != nil {
+			return err
+		}
+		if len(r.Claims) == 1 {
+			break
+		}
+		if seen[identity{c.Holder, c.NodeID}] {
+			return fmt.Errorf("%v has two claims on the node %q", c.Holder, c.NodeID)
+		}
+		seen[identity{c.Holder, c.NodeID}] = true
+	}
+	return nil
+}
