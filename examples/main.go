@@ -1,0 +1,83 @@
+// Command examples plays five CSI races on an in-memory API server, first with hand-written code
+// and then with csistate. The explorer finds each losing schedule; none is scripted.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/csistate/csistate/preconditions/explore"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// A race is one scenario in two versions.
+type race struct {
+	title, function string
+	// setup returns the world, and a function that reads its state back from the server.
+	setup func(api *fakeapi.Server, guarded bool) (world explore.World, describe func() string)
+}
+
+func races() []race {
+	return []race{
+		{"A driver registers on a CSINode that is about to be collected", "csinode.EnsureCSINodeOwned", registration},
+		{"A delete overtakes a finalizer", "attach.DeleteVAWithRV", deletion},
+		{"A failed detach is taken for \"still attached\"", "attach.MarkUncertainOnDetachError", failedDetach},
+		{"A stale claim is resized twice", "resize.PatchPVCStatusWithRV", staleResize},
+		{"A new leader drops a release that was under way", "claims.ReapOnStart", droppedRelease},
+	}
+}
+
+func main() {
+	for i, r := range races() {
+		fmt.Printf("%d. %s\n", i+1, r.title)
+		if err := r.play(context.Background(), os.Stdout, 2); err != nil {
+			fmt.Fprintln(os.Stderr, "FAIL:", err)
+			os.Exit(1)
+		}
+	}
+}
+
+// play returns an error unless the hand-written version loses and the guarded one holds.
+func (r race) play(ctx context.Context, out io.Writer, faults int) error {
+	var endState func() string
+	scenario := func(guarded bool) explore.Scenario {
+		return explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (world explore.World, _ error) {
+			world, endState = r.setup(api, guarded)
+			return world, nil
+		}}
+	}
+
+	var loss *explore.Failure
+	if _, err := explore.Run(ctx, scenario(false)); !errors.Is(err, explore.ErrViolated) || !errors.As(err, &loss) {
+		return errors.Join(errors.New("the hand-written version did not lose"), err)
+	}
+	text := "   Hand-written: LOST, " + loss.Err.Error() + "\n"
+	for i, step := range loss.Trace {
+		text += fmt.Sprintf("     %2d. %s\n", i+1, step)
+	}
+	if err := explore.Replay(ctx, scenario(false), loss.Token); !errors.Is(err, explore.ErrViolated) {
+		return errors.Join(errors.New("the losing schedule did not replay"), err)
+	}
+	text += "      End state: " + endState() + "\n"
+
+	result, err := explore.Run(ctx, scenario(true))
+	if err == nil {
+		err = explore.Replay(ctx, scenario(true), "s") // the schedule with no fault and no overtaking
+	}
+	if err != nil {
+		return fmt.Errorf("%s lost: %w", r.function, err)
+	}
+	_, err = fmt.Fprintf(out, "%s   With %s: %v, with up to %d faults\n      End state without faults: %s\n\n", text, r.function, result, faults, endState())
+	return err
+}
+
+// unless returns an error with this text if ok is false.
+func unless(ok bool, text string) error {
+	if ok {
+		return nil
+	}
+	return errors.New(text)
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/preconditions/explore"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// registration starts just after a Node was replaced: its CSINode still belongs to the old one.
+// A driver registers until it succeeds once, and the garbage collector runs at any time.
+func registration(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
+	admin := api.Client()
+	fixture.CSINode(admin, fixture.Node(admin, "node-1"), "old-machine")
+	fixture.Delete(admin.CoreV1().Nodes(), "node-1")
+	node := fixture.Node(admin, "node-1")
+	registered := false
+
+	driver := func(ctx context.Context, client kubernetes.Interface) error {
+		if registered {
+			return nil
+		}
+		csiNodes := client.StorageV1().CSINodes()
+		csiNode, err := csiNodes.Get(ctx, "node-1", metav1.GetOptions{})
+		if guarded || preconditions.IsGone(err) { // by hand, only a missing CSINode gets a second look
+			var result csinode.Result
+			result, err = csinode.EnsureCSINodeOwned(ctx, csiNodes, client.CoreV1().Nodes(), "node-1")
+			csiNode = result.CSINode
+		}
+		if err != nil {
+			return err
+		}
+		if !hasEntry(csiNode) {
+			csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, storagev1.CSINodeDriver{Name: "new.example.com", NodeID: "new-machine"})
+			_, err = csiNodes.Update(ctx, csiNode, metav1.UpdateOptions{})
+		}
+		registered = err == nil
+		return err
+	}
+	collector := func(ctx context.Context, _ kubernetes.Interface) error {
+		return explore.Step(ctx, "collect garbage", func() error { api.CollectGarbage(); return nil })
+	}
+
+	live := func() *storagev1.CSINode { return fixture.Get(admin.StorageV1().CSINodes(), "node-1") }
+	world := explore.World{
+		Actors:     []explore.Actor{{Name: "driver", Run: driver, Runs: 2}, {Name: "collector", Run: collector, Reliable: true}},
+		Invariants: []func() error{func() error { return unless(!registered || hasEntry(live()), "the registration is gone") }},
+		Goals:      []func() error{func() error { return unless(registered, "the driver never registered") }},
+		State:      func() string { return fmt.Sprint(registered) },
+	}
+	return world, func() string {
+		if live() == nil {
+			return "there is no CSINode"
+		}
+		return fmt.Sprintf("CSINode owned by the live Node: %t; driver registered: %t", csinode.OwnedBy(live(), node), hasEntry(live()))
+	}
+}
+
+func hasEntry(csiNode *storagev1.CSINode) bool {
+	return csiNode != nil && len(csiNode.Spec.Drivers) > 0 && csiNode.Spec.Drivers[len(csiNode.Spec.Drivers)-1].NodeID == "new-machine"
+}
