@@ -65,7 +65,7 @@ func (r race) play(ctx context.Context, out io.Writer, faults int) error {
 
 	result, err := explore.Run(ctx, scenario(true))
 	if err == nil {
-		err = explore.Replay(ctx, scenario(true), "s") // the schedule with no fault and no overtaking
+		err = explore.Replay(ctx, scenario(true), "s")
 	}
 	if err != nil {
 		return fmt.Errorf("%s lost: %w", r.function, err)

@@ -39,7 +39,7 @@ func BenchmarkExplore(b *testing.B) {
 				return world, nil
 			}})
 			require.NoError(b, err)
-			schedules += result.Schedules
+			schedules += result.Played
 		}
 	}
 	b.ReportMetric(float64(schedules)/b.Elapsed().Seconds(), "schedules/s")

@@ -24,23 +24,30 @@ func registration(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 	node := fixture.Node(admin, "node-1")
 	registered := false
 
+	find := func(ctx context.Context, client kubernetes.Interface) (*storagev1.CSINode, error) {
+		csiNodes := client.StorageV1().CSINodes()
+		if guarded {
+			result, err := csinode.EnsureCSINodeOwned(ctx, csiNodes, client.CoreV1().Nodes(), "node-1")
+			return result.CSINode, err
+		}
+		csiNode, err := csiNodes.Get(ctx, "node-1", metav1.GetOptions{})
+		if !preconditions.IsGone(err) {
+			return csiNode, err
+		}
+		owner := []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+		return csiNodes.Create(ctx, &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: owner}}, metav1.CreateOptions{})
+	}
 	driver := func(ctx context.Context, client kubernetes.Interface) error {
 		if registered {
 			return nil
 		}
-		csiNodes := client.StorageV1().CSINodes()
-		csiNode, err := csiNodes.Get(ctx, "node-1", metav1.GetOptions{})
-		if guarded || preconditions.IsGone(err) { // by hand, only a missing CSINode gets a second look
-			var result csinode.Result
-			result, err = csinode.EnsureCSINodeOwned(ctx, csiNodes, client.CoreV1().Nodes(), "node-1")
-			csiNode = result.CSINode
-		}
+		csiNode, err := find(ctx, client)
 		if err != nil {
 			return err
 		}
 		if !hasEntry(csiNode) {
 			csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, storagev1.CSINodeDriver{Name: "new.example.com", NodeID: "new-machine"})
-			_, err = csiNodes.Update(ctx, csiNode, metav1.UpdateOptions{})
+			_, err = client.StorageV1().CSINodes().Update(ctx, csiNode, metav1.UpdateOptions{})
 		}
 		registered = err == nil
 		return err

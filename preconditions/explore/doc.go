@@ -10,8 +10,9 @@
 //  4. When all actors have returned, it reruns them in turn, without faults, until nothing
 //     changes. Then it checks the goals.
 //
-// A schedule stops early when it reaches a state that another has explored. A state is the
-// server's objects, the faults left, [World.State], and the answers that each actor has had.
+// What a step does follows from the server's objects, [World.State], and the answers that its
+// actor has had. The explorer runs each such step for real at least once, and plays no schedule
+// that is made only of steps it knows.
 //
 // # Rules for a scenario
 //

@@ -8,17 +8,19 @@ import (
 
 // A Result says how much was explored.
 type Result struct {
-	// Schedules is how many were played, each to its end or to a state already explored.
-	Schedules int
-	// Complete is true only if those were all within the bounds, and every one held.
+	// Complete is true only if every schedule within the bounds was explored, and held.
 	Complete bool
+	// Schedules is how many there are, if Complete. It can pass the range of an integer.
+	Schedules float64
+	// Played is how many were run. Every step of the others was run in one of these, in the same state.
+	Played int
 }
 
 func (r Result) String() string {
 	if r.Complete {
-		return fmt.Sprintf("all %d schedules held", r.Schedules)
+		return fmt.Sprintf("all %.12g schedules held (%d played, the rest equivalent)", r.Schedules, r.Played)
 	}
-	return fmt.Sprintf("stopped after %d schedules: not a proof", r.Schedules)
+	return fmt.Sprintf("stopped after %d schedules: not a proof", r.Played)
 }
 
 // The errors of [Run] and [Replay] wrap one of these, unless the scenario is malformed.
@@ -44,7 +46,7 @@ type Failure struct {
 	// Token makes [Replay] play this schedule.
 	Token string
 
-	faults int
+	choices []choice
 }
 
 func (f *Failure) Error() string {

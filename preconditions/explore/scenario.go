@@ -21,7 +21,7 @@ type Scenario struct {
 	// Kinds is the faults to choose from, joined with |. Zero means all.
 	Kinds Fault
 
-	// MaxSchedules cuts the search short with [ErrIncomplete]. Zero means no limit.
+	// MaxSchedules cuts the search short with [ErrIncomplete] once so many were played. Zero means no limit.
 	MaxSchedules int
 	// Patience is how long an actor may take between two steps. Zero means ten seconds.
 	Patience time.Duration

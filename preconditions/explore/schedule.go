@@ -27,6 +27,8 @@ type schedule struct {
 	stepOrder  uint64 // stands in for World.State
 	taken      []choice
 	trace      []entry
+	settled    bool
+	checked    uint64 // the state in which the invariants last held
 	timer      *time.Timer
 }
 
@@ -38,8 +40,8 @@ type actor struct {
 }
 
 // play runs one schedule. pick returns the next choice, or nil when all actors have finished.
-func (e *explorer) play(faults int, pick func(*schedule) (*choice, error)) (*schedule, error) {
-	s := &schedule{explorer: e, server: e.replays.NewServer(), faultsLeft: faults}
+func (e *explorer) play(pick func(*schedule) (*choice, error)) (*schedule, error) {
+	s := &schedule{explorer: e, server: e.replays.NewServer(), faultsLeft: e.Faults}
 	var err error
 	if s.world, err = e.Setup((*fakeapi.Server)(s.server)); err == nil {
 		err = s.world.check()
@@ -53,7 +55,7 @@ func (e *explorer) play(faults int, pick func(*schedule) (*choice, error)) (*sch
 
 	err = s.interleave(pick)
 	if err == nil {
-		err = s.settle()
+		s.settled, err = true, s.settle()
 	}
 	if stopErr := s.stopAll(); err == nil || errors.Is(err, errPruned) {
 		err = stopErr
@@ -75,7 +77,7 @@ func (s *schedule) interleave(pick func(*schedule) (*choice, error)) error {
 			return err
 		}
 	}
-	if err := checkAll("invariant", s.world.Invariants); err != nil {
+	if err := s.checkInvariants(); err != nil {
 		return err
 	}
 	for {
@@ -129,7 +131,7 @@ func (s *schedule) rerun(i int) error {
 	steps := len(s.trace)
 	err := s.start(a)
 	if err == nil {
-		err = checkAll("invariant", s.world.Invariants)
+		err = s.checkInvariants()
 	}
 	for err == nil && a.process != nil {
 		err = s.take(choice{actor: i})
@@ -158,6 +160,18 @@ func (s *schedule) take(c choice) (err error) {
 	if err != nil {
 		return err
 	}
+	return s.checkInvariants()
+}
+
+func (s *schedule) checkInvariants() error {
+	if s.world.State != nil {
+		present, _ := s.server.Sums()
+		now := s.mix(present, s.memory())
+		if now == s.checked {
+			return nil
+		}
+		s.checked = now
+	}
 	return checkAll("invariant", s.world.Invariants)
 }
 
@@ -170,70 +184,6 @@ func checkAll(kind string, checks []func() error) error {
 	return nil
 }
 
-// choices returns all that can happen next, the steps without a fault first.
-func (s *schedule) choices() (choices []choice) {
-	var faults []choice
-	for i := range s.actors {
-		a := &s.actors[i]
-		if a.process == nil {
-			continue
-		}
-		choices = append(choices, choice{actor: i})
-		op := a.process.waiting
-		if s.faultsLeft == 0 || a.Reliable || op.midDelete {
-			continue
-		}
-		offer := func(fault Fault, missed int) {
-			if s.Kinds&fault != 0 {
-				faults = append(faults, choice{i, fault, missed})
-			}
-		}
-		offer(Fail, 0)
-		if !op.reads() {
-			offer(LoseReply, 0)
-		}
-		if a.process.begun || a.OnCrash != nil {
-			offer(Crash, 0)
-		}
-		for missed := range s.server.Missable(op.request) {
-			offer(StaleRead, missed+1)
-		}
-	}
-	return append(choices, faults...)
-}
-
-// state returns a hash of all that decides what can happen from here on.
-func (s *schedule) state() uint64 {
-	present, past := s.server.Sums()
-	if s.faultsLeft == 0 || s.Kinds&StaleRead == 0 {
-		past = 0
-	}
-	sum := s.mix(s.mix(present, past), s.mix(s.memory(), uint64(s.faultsLeft)))
-	for i := range s.actors {
-		a := &s.actors[i]
-		sum = s.mix(s.mix(sum, a.seen), uint64(a.runsLeft))
-		if a.process != nil {
-			sum = s.mix(sum, a.process.waiting.sum(s.seed))
-		}
-	}
-	return sum
-}
-
-func (s *schedule) memory() uint64 {
-	if s.world.State == nil {
-		return s.stepOrder
-	}
-	return maphash.String(s.seed, s.world.State())
-}
-
-func (s *schedule) mix(a, b uint64) uint64 { return maphash.Comparable(s.seed, [2]uint64{a, b}) }
-
 func (s *schedule) failure(err error) *Failure {
-	f := &Failure{Err: err, Trace: s.words(), Token: formatToken(s.taken)}
-	for _, c := range s.taken {
-		if c.fault != 0 {
-			f.faults++
-		}
-	}
-	return f
+	return &Failure{Err: err, Trace: s.words(), Token: formatToken(s.taken), choices: s.taken}
 }

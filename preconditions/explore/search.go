@@ -2,167 +2,210 @@ package explore
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"slices"
-	"time"
-
-	"github.com/csistate/csistate/internal/apiserver"
 )
 
-// shorteningSchedules is how many more schedules go into looking for a shorter failure.
+// shorteningSchedules is how many more schedules may be played in search of a shorter failure.
 const shorteningSchedules = 20_000
 
-// Run plays every schedule of a scenario. The error is nil only if the search was complete and
-// every schedule held. If one did not, it is a [*Failure] with the shortest trace that was found.
-func Run(ctx context.Context, s Scenario) (Result, error) {
-	e, err := newExplorer(ctx, s)
-	if err != nil {
-		return Result{}, err
-	}
-	return e.run()
+// A graph is what the schedules played so far have shown. The search walks it breadth first, and
+// plays a schedule only to learn what it lacks. A goroutine cannot be copied, so each schedule
+// starts from Setup.
+type graph struct {
+	*explorer
+	root    state
+	options map[situation][]choice
+	effects map[move]effect
+	settled map[uint64]bool // the shared states in which the goals were met
+
+	played, limit int
+	shortest      *Failure
 }
 
-// Replay plays the one schedule that a [Failure]'s token names, and returns what [Run] would for it.
-func Replay(ctx context.Context, s Scenario, token string) error {
-	e, err := newExplorer(ctx, s)
-	if err != nil {
+// A node is a state, and the shortest way there.
+type node struct {
+	state
+	parent *node
+	via    choice
+	depth  int
+}
+
+func (n *node) path() []choice {
+	path := make([]choice, n.depth, n.depth+1)
+	for ; n.parent != nil; n = n.parent {
+		path[n.depth-1] = n.via
+	}
+	return path
+}
+
+func newGraph(e *explorer) *graph {
+	return &graph{explorer: e, limit: e.MaxSchedules, options: map[situation][]choice{}, effects: map[move]effect{}, settled: map[uint64]bool{}}
+}
+
+// search visits every state. It leaves a violation or a panic in g.shortest, and returns any other problem.
+func (g *graph) search() error {
+	if err := g.learn(nil); err != nil || g.root.actors == nil {
 		return err
 	}
-	choices, err := parseToken(token)
-	if err != nil {
-		return err
-	}
-	_, err = e.replay(choices)
-	return err
-}
-
-type explorer struct {
-	Scenario
-	ctx      context.Context
-	seed     maphash.Seed
-	replays  *apiserver.Replays
-	unpruned bool // set only by the tests of pruning
-
-	schedules int
-	shortest  *Failure
-}
-
-func newExplorer(ctx context.Context, s Scenario) (*explorer, error) {
-	s.Kinds = cmp.Or(s.Kinds, Crash|Fail|LoseReply|StaleRead)
-	s.Patience = cmp.Or(s.Patience, 10*time.Second)
-	return &explorer{Scenario: s, ctx: ctx, seed: maphash.MakeSeed(), replays: apiserver.NewReplays()}, s.check()
-}
-
-func (e *explorer) run() (Result, error) {
-	err := e.search(e.Faults, e.MaxSchedules)
-	result := Result{Schedules: e.schedules, Complete: err == nil}
-	if !shortenable(err) {
-		return result, err
-	}
-	errors.As(err, &e.shortest)
-	for faults, limit := 0, e.schedules+shorteningSchedules; faults <= e.Faults; faults++ {
-		if e.search(faults, limit) != nil {
-			break
+	visited := map[uint64]bool{g.sum(g.root): true}
+	buffer := make([]uint64, len(g.root.actors))
+	for queue := []*node{{state: g.root}}; len(queue) > 0; queue = queue[1:] {
+		n := queue[0]
+		if g.ctx.Err() != nil {
+			return fmt.Errorf("%w: %w", ErrIncomplete, g.ctx.Err())
 		}
-	}
-	// A token that does not replay would send its reader after a ghost.
-	choices, _ := parseToken(e.shortest.Token)
-	if _, err := e.replay(choices); !shortenable(err) && e.ctx.Err() == nil {
-		e.shortest.Err = fmt.Errorf("%w: this failure did not happen again: %s", ErrNondeterministic, e.shortest.Err.Error())
-	}
-	return result, e.shortest
-}
-
-func shortenable(err error) bool { return errors.Is(err, ErrViolated) || errors.Is(err, ErrPanicked) }
-
-// A fork is a state on the current path, with the choices still to try there. The first is current.
-type fork struct {
-	state   uint64
-	choices []choice
-}
-
-// search goes depth first. A goroutine cannot be copied, so each schedule starts from Setup and
-// repeats the path to its fork. Once a failure is known, it looks only for shorter ones.
-func (e *explorer) search(faults, limit int) error {
-	var path []fork
-	depthOf := map[uint64]int{}
-	pick := func(s *schedule) (*choice, error) {
-		depth, state := len(s.taken), s.state()
-		if depth < len(path) {
-			if state != path[depth].state {
-				return nil, fmt.Errorf("%w: these steps led to another state before", ErrNondeterministic)
+		err := g.eachMove(n, func(c choice, e effect) {
+			next := n.after(c, e, buffer)
+			if sum := g.sum(next); !visited[sum] {
+				visited[sum], next.actors = true, slices.Clone(next.actors)
+				queue = append(queue, &node{next, n, c, n.depth + 1})
 			}
-			return &path[depth].choices[0], nil
-		}
-		if before, seen := depthOf[state]; seen && !e.unpruned && (e.shortest == nil || before <= depth) ||
-			e.shortest != nil && depth > len(e.shortest.Trace) {
-			return nil, errPruned
-		}
-		depthOf[state] = depth
-		choices := s.choices()
-		if len(choices) == 0 {
-			return nil, nil
-		}
-		path = append(path, fork{state, choices})
-		return &choices[0], nil
-	}
-	for {
-		if limit > 0 && e.schedules >= limit {
-			return fmt.Errorf("%w: MaxSchedules is %d", ErrIncomplete, limit)
-		}
-		s, err := e.play(faults, pick)
-		if e.schedules++; e.schedules == 1 && err == nil {
-			err = e.confirm(s)
-		}
-		if err = e.weigh(err); err != nil {
+		})
+		if err != nil {
 			return err
 		}
-		for len(path) > 0 && len(path[len(path)-1].choices) == 1 {
-			path = path[:len(path)-1]
-		}
-		if len(path) == 0 {
-			return nil
-		}
-		last := &path[len(path)-1]
-		last.choices = last.choices[1:]
-	}
-}
-
-// weigh returns the error of a schedule if it ends the search.
-func (e *explorer) weigh(err error) error {
-	var f *Failure
-	if e.shortest == nil || !shortenable(err) || !errors.As(err, &f) {
-		return err
-	}
-	if cmp.Or(len(f.Trace)-len(e.shortest.Trace), f.faults-e.shortest.faults) < 0 {
-		e.shortest = f
 	}
 	return nil
 }
 
-// confirm plays a schedule again, so that even a search of one schedule tests for determinism.
-func (e *explorer) confirm(first *schedule) error {
-	second, err := e.replay(first.taken)
-	if errors.Is(err, ErrIncomplete) || err == nil && slices.Equal(first.words(), second.words()) {
-		return err
+// eachMove visits each move from n that does not fail, and checks the goals if there is none.
+func (g *graph) eachMove(n *node, visit func(choice, effect)) error {
+	faults, finished := g.Faults-n.faultsLeft, true
+	if !g.couldBeShorter(n.depth, faults) {
+		return nil
 	}
-	return first.failure(fmt.Errorf("%w: these steps went differently a second time", ErrNondeterministic))
+	for i := range n.actors {
+		choices, known := g.options[n.situation(i)]
+		if !known {
+			if err := g.learn(n.path()); err != nil {
+				return err
+			}
+			choices = g.options[n.situation(i)]
+		}
+		for _, c := range choices {
+			finished = false
+			e, known := g.effects[n.move(c)]
+			if !known && g.couldBeShorter(n.depth+1, faults) {
+				if err := g.learn(append(n.path(), c)); err != nil {
+					return err
+				}
+				e, known = g.effects[n.move(c)]
+			}
+			if known {
+				visit(c, e)
+			}
+		}
+	}
+	if finished && !g.settled[n.shared] {
+		return g.learn(n.path())
+	}
+	return nil
 }
 
-func (e *explorer) replay(choices []choice) (*schedule, error) {
-	return e.play(e.Faults, func(s *schedule) (*choice, error) {
-		step, possible := len(s.taken), s.choices()
-		switch {
-		case step >= len(choices) && len(possible) == 0:
-			return nil, nil
-		case step >= len(choices):
-			return &possible[0], nil // the failure did not come: go on to the end
-		case !slices.Contains(possible, choices[step]):
-			return nil, fmt.Errorf("the token does not fit this scenario at step %d", step+1)
+func (g *graph) couldBeShorter(steps, faults int) bool {
+	return g.shortest == nil || cmp.Or(steps-len(g.shortest.Trace), faults-countFaults(g.shortest.choices)) < 0
+}
+
+// learn plays a path, and goes on for as long as there is a move that the graph lacks.
+func (g *graph) learn(path []choice) error {
+	if g.limit > 0 && g.played >= g.limit {
+		return fmt.Errorf("%w: MaxSchedules is %d", ErrIncomplete, g.limit)
+	}
+	g.played++
+	var at state
+	s, err := g.play(func(s *schedule) (c *choice, err error) {
+		if at, err = g.record(s, at); err != nil {
+			return nil, err
 		}
-		return &choices[step], nil
+		if len(s.taken) < len(path) {
+			return &path[len(s.taken)], nil
+		}
+		return g.unknownMove(at)
 	})
+	var failure *Failure
+	switch {
+	case err == nil && s.settled:
+		if g.settled[at.shared] = true; g.played == 1 { // even a search of one schedule tests for determinism
+			return g.confirm(s.taken, s.words(), nil)
+		}
+	case errors.As(err, &failure) && (errors.Is(err, ErrViolated) || errors.Is(err, ErrPanicked)):
+		if g.shortest == nil && (g.limit == 0 || g.limit > g.played+shorteningSchedules) {
+			g.limit = g.played + shorteningSchedules
+		}
+		if g.couldBeShorter(len(failure.Trace), countFaults(failure.choices)) {
+			g.shortest = failure
+		}
+		return nil
+	}
+	return err
+}
+
+// record adds the schedule's last step, taken from before, to the graph. It returns the new state.
+func (g *graph) record(s *schedule, before state) (state, error) {
+	now, same := s.state(), true
+	if len(s.taken) == 0 {
+		if now.faultsLeft == 0 {
+			now.past = 0
+		}
+		if g.root.actors == nil {
+			g.root = now
+		}
+		same = g.sum(now) == g.sum(g.root)
+	} else {
+		c := s.taken[len(s.taken)-1]
+		e := effect{actor: now.actors[c.actor], shared: now.shared}
+		if before.past != 0 {
+			e.past = now.past
+		}
+		if known, ok := g.effects[before.move(c)]; ok {
+			same = known == e
+		}
+		g.effects[before.move(c)] = e
+		now = before.after(c, e, now.actors)
+	}
+	if !same {
+		return now, fmt.Errorf("%w, or World.State leaves something out: the last step has had another effect in the same state", ErrNondeterministic)
+	}
+	for i := range now.actors {
+		if _, known := g.options[now.situation(i)]; !known {
+			g.options[now.situation(i)] = s.choices(i)
+		}
+	}
+	return now, nil
+}
+
+// unknownMove returns a choice whose effect is unknown, or nil if the actors have finished in a
+// state that is new.
+func (g *graph) unknownMove(at state) (*choice, error) {
+	finished := true
+	for i := range at.actors {
+		for _, c := range g.options[at.situation(i)] {
+			if _, known := g.effects[at.move(c)]; !known {
+				return &c, nil
+			}
+			finished = false
+		}
+	}
+	if finished && !g.settled[at.shared] {
+		return nil, nil
+	}
+	return nil, errPruned
+}
+
+// count returns the number of schedules from a state of a complete graph.
+func (g *graph) count(from state, counted map[uint64]float64) (schedules float64) {
+	sum := g.sum(from)
+	if n, ok := counted[sum]; ok {
+		return n
+	}
+	buffer := make([]uint64, len(from.actors))
+	for i := range from.actors {
+		for _, c := range g.options[from.situation(i)] {
+			schedules += g.count(from.after(c, g.effects[from.move(c)], buffer), counted)
+		}
+	}
+	counted[sum] = max(schedules, 1)
+	return counted[sum]
 }

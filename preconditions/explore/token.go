@@ -14,6 +14,15 @@ type choice struct {
 	missed int // for StaleRead, how many changes the cache has not seen
 }
 
+func countFaults(choices []choice) (n int) {
+	for _, c := range choices {
+		if c.fault != 0 {
+			n++
+		}
+	}
+	return n
+}
+
 // A token is "s" and then each choice after a dot: the actor's index, and a fault's letter if any.
 const faultLetters = "cfls"
 

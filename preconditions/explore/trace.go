@@ -51,7 +51,7 @@ func (e entry) String() string {
 	case LoseReply:
 		answer += ", but the reply is lost"
 	case StaleRead:
-		answer += fmt.Sprintf(", from a cache %d change(s) behind", e.choice.missed)
+		answer += fmt.Sprintf(", from a cache that is behind by %d", e.choice.missed)
 	}
 	if e.returned != nil && e.answer == nil && e.choice.fault == 0 {
 		answer += "; returns: " + e.returned.Error()
@@ -111,7 +111,11 @@ func describeTarget(action clienttesting.Action) string {
 	if sub := action.GetSubresource(); sub != "" {
 		target += "/" + sub
 	}
-	return strings.TrimSpace(target + " " + nameIn(action))
+	name := nameIn(action)
+	if len(name) > 64 { // it ends in a hash
+		name = name[:20] + "..."
+	}
+	return strings.TrimSpace(target + " " + name)
 }
 
 func nameIn(action clienttesting.Action) string {
