@@ -17,25 +17,22 @@ type sums struct {
 type keySum struct{ writes, sum uint64 }
 
 func (r *Replays) addToSums(t *table, c change) {
-	type state struct {
-		resource, key  string
-		writes, object uint64
-	}
 	was := t.sums.byKey[c.key]
-	now := state{resource: t.resource.Resource, key: c.key, writes: was.writes + 1}
+	var object uint64
 	if c.after != nil {
-		now.object = r.Sum(c.after)
+		object = r.Sum(c.after)
 	}
-	sum := maphash.Comparable(r.seed, now)
+	sum := Mix(maphash.String(r.seed, t.resource.Resource), maphash.String(r.seed, c.key), was.writes, object)
 	if t.sums.byKey == nil {
 		t.sums.byKey = map[string]keySum{}
 	}
-	t.sums.byKey[c.key] = keySum{writes: now.writes, sum: sum}
+	t.sums.byKey[c.key] = keySum{writes: was.writes + 1, sum: sum}
 	t.sums.present ^= was.sum ^ sum
-	t.sums.past = maphash.Comparable(r.seed, [2]uint64{t.sums.past, sum})
+	t.sums.past ^= Mix(sum, uint64(len(t.log)))
 }
 
 // Sums returns a hash of the server's objects, and a hash of all that a stale read could return.
+// What a write XORs into the second depends only on the objects, not on how they came about.
 func (s *Server) Sums() (present, past uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,4 +91,16 @@ func (s *Server) missable(action clienttesting.Action) (changes []change) {
 		}
 	}
 	return changes
+}
+
+// Mix hashes a sequence of hashes. Its results may be combined with XOR. Those of
+// maphash.Comparable may not, since it hashes the halves of a value apart and XORs them itself.
+func Mix(values ...uint64) (sum uint64) {
+	for _, v := range values {
+		sum = (sum + 0x9e3779b97f4a7c15) ^ v
+		sum = (sum ^ sum>>30) * 0xbf58476d1ce4e5b9
+		sum = (sum ^ sum>>27) * 0x94d049bb133111eb
+		sum ^= sum >> 31
+	}
+	return sum
 }

@@ -107,6 +107,9 @@ func replace(p Patch, name string, a, b reflect.Value) (Patch, error) {
 	if b.Kind() == reflect.String && !encodesItself(b) {
 		return append(p, String(name, b.String())), nil
 	}
+	if b.Type() == reflect.TypeFor[[]byte]() && b.IsNil() { // null would remove its key
+		return append(p, String(name, "")), nil
+	}
 	after, err := json.Marshal(pointerTo(b).Interface())
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", name, err)

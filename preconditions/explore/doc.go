@@ -4,7 +4,7 @@
 // functions. [Run] plays it many times. In each schedule:
 //
 //  1. One actor runs at a time. The explorer picks the next at every API request, between the two
-//     steps of the server's delete, and at every [Step].
+//     steps of the server's delete, and at every [Step] or [Call].
 //  2. Within the scenario's budget it injects a [Fault] there.
 //  3. It checks the invariants after every step.
 //  4. When all actors have returned, it reruns them in turn, without faults, until nothing

@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/csistate/csistate/internal/apiserver"
 )
 
 // An operation is a request, the second step of a delete, or a declared step.
@@ -58,7 +60,8 @@ func (p *process) request(action clienttesting.Action) (obj runtime.Object, err 
 
 var errHalfway = errors.New("no finalizer holds it")
 
-func (p *process) step(name string, f func() error) (err error) {
+// step runs f. answer, if not nil, hands its result to the actor and returns a hash of it.
+func (p *process) step(name string, f func() error, answer func() uint64) (err error) {
 	s := p.schedule
 	c := p.park(operation{step: name})
 	var learnt uint64
@@ -72,13 +75,18 @@ func (p *process) step(name string, f func() error) (err error) {
 			return err
 		}
 		if s.server.Requests() != requests {
-			learnt = s.mix(learnt, present)
+			learnt = apiserver.Mix(learnt, present)
 		}
 		s.trace[line].answer = err
-		s.stepOrder = s.mix(s.mix(learnt, p.actor.seen), s.mix(uint64(c.actor), maphash.String(s.seed, name)))
+		s.stepOrder = apiserver.Mix(learnt, p.actor.seen, uint64(c.actor), maphash.String(s.seed, name))
 	}
 	if c.fault != 0 {
 		err = errors.New("timeout injected by the explorer")
+	}
+	if answer != nil {
+		if learnt = 0; c.fault == 0 {
+			learnt = answer()
+		}
 	}
 	p.see(learnt, err)
 	return err
@@ -87,9 +95,9 @@ func (p *process) step(name string, f func() error) (err error) {
 func (p *process) see(sum uint64, err error) {
 	s := p.schedule
 	if err != nil {
-		sum = s.mix(sum, maphash.String(s.seed, err.Error()))
+		sum = apiserver.Mix(sum, maphash.String(s.seed, err.Error()))
 	}
-	p.actor.seen = s.mix(p.actor.seen, sum)
+	p.actor.seen = apiserver.Mix(p.actor.seen, sum)
 }
 
 func refuseWatch(clienttesting.Action) (watch.Interface, error) {

@@ -61,6 +61,7 @@ func (s *schedule) resume(a *actor, c choice) error {
 // await waits for the running actor to reach its next step or to return.
 func (s *schedule) await(a *actor) error {
 	p := a.process
+	defer func() { s.described = 0 }()
 	s.timer.Reset(s.Patience)
 	select {
 	case p.waiting = <-p.parked:
@@ -89,7 +90,7 @@ func (s *schedule) await(a *actor) error {
 
 // endPass forgets what the actor has seen, if World.State vouches for all that is left of it.
 func (s *schedule) endPass(a *actor, how Fault) {
-	if a.seen = s.mix(a.seen, uint64(how)); s.world.State != nil {
+	if a.seen = apiserver.Mix(a.seen, uint64(how)); s.world.State != nil {
 		a.seen = 0
 	}
 }
@@ -101,6 +102,7 @@ func (s *schedule) crash(a *actor) error {
 	if a.OnCrash != nil {
 		a.OnCrash()
 	}
+	s.described = 0
 	s.endPass(a, Crash)
 	return s.start(a)
 }

@@ -93,5 +93,3 @@ func (e *explorer) replay(choices []choice) (*schedule, error) {
 		}
 	})
 }
-
-func (e *explorer) mix(a, b uint64) uint64 { return maphash.Comparable(e.seed, [2]uint64{a, b}) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -78,9 +79,24 @@ type processKey struct{}
 // store. Others may run before it, and it may suffer a fault. Outside the explorer it just calls f.
 func Step(ctx context.Context, name string, f func() error) error {
 	if p, ok := ctx.Value(processKey{}).(*process); ok {
-		return p.step(name, f)
+		return p.step(name, f, nil)
 	}
 	return f()
+}
+
+// Call is [Step] for an f that tells its actor nothing but its results: it sets no variable of the
+// actor's. Step must assume that the actor has seen all of [World.State], so Call prunes far more.
+func Call[T comparable](ctx context.Context, name string, f func() (T, error)) (T, error) {
+	p, ok := ctx.Value(processKey{}).(*process)
+	if !ok {
+		return f()
+	}
+	var result, answered T
+	err := p.step(name, func() (err error) { result, err = f(); return err }, func() uint64 {
+		answered = result
+		return maphash.Comparable(p.schedule.seed, result)
+	})
+	return answered, err
 }
 
 func (s Scenario) check() error {

@@ -25,6 +25,7 @@ type schedule struct {
 	actors     []actor
 	faultsLeft int
 	stepOrder  uint64 // stands in for World.State
+	described  uint64 // a hash of World.State, or zero if the world's code has run since
 	taken      []choice
 	trace      []entry
 	settled    bool
@@ -99,10 +100,10 @@ func (s *schedule) settle() error {
 	snapshot := func() uint64 {
 		sum, _ := s.server.Sums()
 		if s.world.State != nil {
-			return s.mix(sum, s.memory())
+			return apiserver.Mix(sum, s.memory())
 		}
 		for _, e := range s.trace[roundStart:] {
-			sum = s.mix(sum, maphash.String(s.seed, describeAnswer(e.answer))^e.sum(s.seed))
+			sum = apiserver.Mix(sum, maphash.String(s.seed, describeAnswer(e.answer))^e.sum(s.seed))
 		}
 		return sum
 	}
@@ -166,11 +167,11 @@ func (s *schedule) take(c choice) (err error) {
 func (s *schedule) checkInvariants() error {
 	if s.world.State != nil {
 		present, _ := s.server.Sums()
-		now := s.mix(present, s.memory())
+		now := apiserver.Mix(present, s.memory())
 		if now == s.checked {
 			return nil
 		}
-		s.checked = now
+		s.checked, s.described = now, 0
 	}
 	return checkAll("invariant", s.world.Invariants)
 }

@@ -146,24 +146,17 @@ func (g *graph) learn(path []choice) error {
 func (g *graph) record(s *schedule, before state) (state, error) {
 	now, same := s.state(), true
 	if len(s.taken) == 0 {
-		if now.faultsLeft == 0 {
-			now.past = 0
-		}
 		if g.root.actors == nil {
 			g.root = now
 		}
 		same = g.sum(now) == g.sum(g.root)
 	} else {
 		c := s.taken[len(s.taken)-1]
-		e := effect{actor: now.actors[c.actor], shared: now.shared}
-		if before.past != 0 {
-			e.past = now.past
-		}
+		e := effect{actor: now.actors[c.actor], shared: now.shared, addsToPast: before.past ^ now.past}
 		if known, ok := g.effects[before.move(c)]; ok {
 			same = known == e
 		}
 		g.effects[before.move(c)] = e
-		now = before.after(c, e, now.actors)
 	}
 	if !same {
 		return now, fmt.Errorf("%w, or World.State leaves something out: the last step has had another effect in the same state", ErrNondeterministic)

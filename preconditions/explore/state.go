@@ -1,19 +1,23 @@
 package explore
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+
+	"github.com/csistate/csistate/internal/apiserver"
+)
 
 // A state is hashes of all that decides what can happen next.
 type state struct {
 	shared     uint64   // the server's objects and the world's memory
-	past       uint64   // what a stale read could return; zero once none can be injected
+	past       uint64   // what a stale read could return
 	actors     []uint64 // what each actor has seen
 	faultsLeft int
 }
 
 // A situation is the part of a state that decides which choices an actor has.
 type situation struct {
-	actor, past uint64
-	faulty      bool
+	actor, shared uint64
+	faulty        bool
 }
 
 // A move is the part of a state that decides what one choice does. The other actors are not in it,
@@ -23,56 +27,54 @@ type move struct {
 	choice              choice
 }
 
-// An effect is what a move leads to.
-type effect struct{ actor, shared, past uint64 }
+// An effect is what a move leads to, and what it XORs into the past.
+type effect struct{ actor, shared, addsToPast uint64 }
 
 func (st state) situation(actor int) situation {
-	return situation{st.actors[actor], st.past, st.faultsLeft > 0}
+	return situation{st.actors[actor], st.shared, st.faultsLeft > 0}
 }
 
-func (st state) move(c choice) move { return move{st.actors[c.actor], st.shared, st.past, c} }
+func (st state) move(c choice) move {
+	m := move{actor: st.actors[c.actor], shared: st.shared, choice: c}
+	if c.fault == StaleRead {
+		m.past = st.past
+	}
+	return m
+}
 
 // after returns the next state. Its actors are stored in buffer.
 func (st state) after(c choice, e effect, buffer []uint64) state {
-	next := state{e.shared, e.past, append(buffer[:0], st.actors...), st.faultsLeft}
+	next := state{e.shared, st.past ^ e.addsToPast, append(buffer[:0], st.actors...), st.faultsLeft}
 	next.actors[c.actor] = e.actor
 	if c.fault != 0 {
 		next.faultsLeft--
-	}
-	if next.faultsLeft == 0 {
-		next.past = 0
 	}
 	return next
 }
 
 func (e *explorer) sum(st state) uint64 {
-	var actors uint64
-	for _, a := range st.actors {
-		actors ^= a // each is a hash that includes the actor's index
+	if st.faultsLeft == 0 || e.Kinds&StaleRead == 0 {
+		st.past = 0
 	}
-	return maphash.Comparable(e.seed, [4]uint64{st.shared, st.past, actors, uint64(st.faultsLeft)})
+	return apiserver.Mix(st.shared, st.past, uint64(st.faultsLeft), apiserver.Mix(st.actors...))
 }
 
-// state returns where the schedule stands, with its past even if no fault is left.
 func (s *schedule) state() state {
 	present, past := s.server.Sums()
-	st := state{shared: s.mix(present, s.memory()), actors: make([]uint64, len(s.actors)), faultsLeft: s.faultsLeft}
-	if s.Kinds&StaleRead != 0 {
-		st.past = s.mix(past, 1)
-	}
+	st := state{shared: apiserver.Mix(present, s.memory()), past: past, actors: make([]uint64, len(s.actors)), faultsLeft: s.faultsLeft}
 	for i := range s.actors {
 		a := &s.actors[i]
 		var next uint64
 		if a.process != nil {
 			next = a.process.waiting.sum(s.seed)
 		}
-		st.actors[i] = maphash.Comparable(s.seed, [4]uint64{uint64(i), a.seen, uint64(a.runsLeft), next})
+		st.actors[i] = apiserver.Mix(uint64(i), a.seen, uint64(a.runsLeft), next)
 		if s.world.State == nil { // an invariant may read what any actor has left in memory
-			st.shared = s.mix(st.shared, st.actors[i])
+			st.shared = apiserver.Mix(st.shared, st.actors[i])
 		}
 	}
 	if s.unpruned {
-		st.shared = s.mix(st.shared, maphash.String(s.seed, formatToken(s.taken)))
+		st.shared = apiserver.Mix(st.shared, maphash.String(s.seed, formatToken(s.taken)))
 	}
 	return st
 }
@@ -81,7 +83,10 @@ func (s *schedule) memory() uint64 {
 	if s.world.State == nil {
 		return s.stepOrder
 	}
-	return maphash.String(s.seed, s.world.State())
+	if s.described == 0 {
+		s.described = maphash.String(s.seed, s.world.State())
+	}
+	return s.described
 }
 
 // choices returns what an actor can do next, the step without a fault first.

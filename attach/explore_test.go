@@ -1,0 +1,241 @@
+package attach_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions/explore"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// A stage is one volume, one node, two attachers and a backend.
+type stage struct {
+	// A deadline is modelled by its purpose: the call fails if the other attacher's opposite call
+	// reaches the backend between this one's authorisation and its own arrival.
+	unpublishExpires, publishExpires bool
+	// nodeIDChanges makes the attachers read the CSINode through the explorer.
+	nodeIDChanges bool
+
+	admin     kubernetes.Interface
+	name      string
+	pv        *corev1.PersistentVolume
+	csiNode   *storagev1.CSINode
+	attachers [2]*attach.Attacher
+	published [2]bool   // on m0 and m1
+	sending   [2]string // each attacher's call that has not arrived
+}
+
+func (s *stage) set(api *fakeapi.Server) {
+	s.admin, s.name = api.Client(), attach.Name(fixture.Driver, "pv", "node")
+	s.pv = fixture.Volume(s.admin, "pv", fixture.Finalizer)
+	s.csiNode = fixture.CSINode(s.admin, fixture.Node(s.admin, "node"), "m0")
+	fixture.Attachment(s.admin, s.name, "pv", "node")
+}
+
+func (s *stage) call(ctx context.Context, i int, verb, nodeID string) error {
+	s.sending[i] = verb + " " + nodeID
+	defer func() { s.sending[i] = "" }()
+	_, err := explore.Call(ctx, s.sending[i], func() (done bool, _ error) {
+		if s.sending[i] == "expired" {
+			return false, context.DeadlineExceeded
+		}
+		s.published[nodeID[1]-'0'] = verb == "publish"
+		if other := &s.sending[1-i]; verb == "publish" && *other == "unpublish "+nodeID && s.unpublishExpires ||
+			verb == "unpublish" && *other == "publish "+nodeID && s.publishExpires {
+			*other = "expired"
+		}
+		return true, nil
+	})
+	return err
+}
+
+func (s *stage) attacher(i, runs int) explore.Actor {
+	restart := func() {
+		s.attachers[i] = &attach.Attacher{
+			Driver: fixture.Driver, Timeout: time.Hour,
+			CachedVolume:  func(string) (*corev1.PersistentVolume, error) { return s.pv, nil },
+			CachedCSINode: func(string) (*storagev1.CSINode, error) { return s.csiNode, nil },
+			Publish: func(ctx context.Context, _ *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
+				return nil, s.call(ctx, i, "publish", nodeID)
+			},
+			Unpublish: func(ctx context.Context, _ *corev1.CSIPersistentVolumeSource, nodeID string) error {
+				return s.call(ctx, i, "unpublish", nodeID)
+			},
+		}
+	}
+	restart()
+	return explore.Actor{Name: fmt.Sprint("attacher ", i), Runs: runs, OnCrash: restart, Run: func(ctx context.Context, c kubernetes.Interface) error {
+		a := s.attachers[i]
+		a.Attachments, a.Volumes = c.StorageV1().VolumeAttachments(), c.CoreV1().PersistentVolumes()
+		if a.CachedAttachment = fixture.Cached(ctx, a.Attachments); s.nodeIDChanges {
+			a.CachedCSINode = fixture.Cached(ctx, c.StorageV1().CSINodes())
+		}
+		return a.Sync(ctx, s.name)
+	}}
+}
+
+func event(name string, run func(context.Context, kubernetes.Interface) error) explore.Actor {
+	return explore.Actor{Name: name, Run: run, Once: true, Reliable: true}
+}
+
+func (s *stage) deleter(guarded bool) explore.Actor {
+	return event("deleter", func(ctx context.Context, c kubernetes.Interface) error {
+		vas := c.StorageV1().VolumeAttachments()
+		if !guarded {
+			return vas.Delete(ctx, s.name, metav1.DeleteOptions{})
+		}
+		va, err := vas.Get(ctx, s.name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return attach.DeleteVAWithRV(ctx, vas, va)
+	})
+}
+
+func (s *stage) recreator() explore.Actor {
+	return event("re-creator", func(ctx context.Context, c kubernetes.Interface) error {
+		_, err := c.StorageV1().VolumeAttachments().Create(ctx, fixture.NewAttachment(s.name, "pv", "node"), metav1.CreateOptions{})
+		return err
+	})
+}
+
+func (s *stage) va() *storagev1.VolumeAttachment {
+	return fixture.Get(s.admin.StorageV1().VolumeAttachments(), s.name)
+}
+
+func (s *stage) world(runs [2]int, others ...explore.Actor) explore.World {
+	return explore.World{
+		Actors: append([]explore.Actor{s.attacher(0, runs[0]), s.attacher(1, runs[1])}, others...),
+		Invariants: []func() error{func() error {
+			if va := s.va(); attach.StateOf(va) == attach.Attached && !s.published[attach.RecordedNodeID(va)[1]-'0'] {
+				return errors.New("attached over an empty backend")
+			}
+			return nil
+		}},
+		Goals: []func() error{func() error {
+			va := s.va()
+			for i, published := range s.published {
+				if published && attach.RecordedNodeID(va) != fmt.Sprint("m", i) {
+					return errors.New("published with no record")
+				}
+			}
+			if va != nil && attach.StateOf(va) != attach.Attached {
+				return fmt.Errorf("left %v", attach.StateOf(va))
+			}
+			return nil
+		}},
+		State: func() string {
+			return fmt.Sprint(s.published[0], s.published[1], s.sending[0], ",", s.sending[1], ",", s.attachers[0].Memory(s.name), ",", s.attachers[1].Memory(s.name))
+		},
+	}
+}
+
+func (s stage) explore(t *testing.T, faults int, kinds explore.Fault, world func(*stage) explore.World) error {
+	t.Parallel()
+	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
+		s := s
+		s.set(api)
+		return world(&s), nil
+	}})
+	t.Log(result)
+	return err
+}
+
+func deleteAndRecreate(guarded bool) func(*stage) explore.World {
+	return func(s *stage) explore.World { return s.world([2]int{1, 1}, s.deleter(guarded), s.recreator()) }
+}
+
+const allButCrash = explore.Fail | explore.LoseReply | explore.StaleRead
+
+func TestExploreKubernetesDeletesAndRecreates(t *testing.T) {
+	require.NoError(t, stage{unpublishExpires: true}.explore(t, fixture.Faults(1), allButCrash, deleteAndRecreate(false)))
+}
+
+func TestExploreGuardedDeletesSurviveCrashes(t *testing.T) {
+	require.NoError(t, stage{unpublishExpires: true, publishExpires: true}.explore(t, fixture.Faults(1), 0, deleteAndRecreate(true)))
+}
+
+func TestExploreOneAttacherOutlivesAWholeCycleOfTheOther(t *testing.T) {
+	require.NoError(t, stage{unpublishExpires: true}.explore(t, fixture.Faults(0), allButCrash, func(s *stage) explore.World {
+		return s.world([2]int{1, 3}, s.deleter(false), s.recreator())
+	}))
+}
+
+func TestExploreTheNodeIDChanges(t *testing.T) {
+	require.NoError(t, stage{unpublishExpires: true, nodeIDChanges: true}.explore(t, fixture.Faults(1), allButCrash, func(s *stage) explore.World {
+		return s.world([2]int{1, 1}, event("new machine", func(ctx context.Context, _ kubernetes.Interface) error {
+			return explore.Step(ctx, "register", func() error {
+				entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1"}
+				_, err := csinode.Register(ctx, s.admin.StorageV1().CSINodes(), s.admin.CoreV1().Nodes(), "node", entry)
+				return err
+			})
+		}))
+	}))
+}
+
+func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
+	require.NoError(t, stage{unpublishExpires: true, publishExpires: true}.explore(t, fixture.Faults(1), 0, func(s *stage) explore.World {
+		at, wanted := attach.Attachment{Handle: "pv", Node: "node"}, false
+		var tracker *attach.Tracker
+		nodes := s.admin.CoreV1().Nodes()
+		fixture.Must(attach.FinishAttach(context.Background(), s.admin.StorageV1().VolumeAttachments(),
+			fixture.Must(attach.BeginAttach(context.Background(), s.admin.StorageV1().VolumeAttachments(), s.va(), "m0")), nil))
+		fixture.Patch(nodes, "node", `{"status":{"volumesAttached":[{"name":"kubernetes.io/csi/disk.example.com^pv"}]}}`, "status")
+		s.published[0] = true
+
+		controller := explore.Actor{Name: "controller", Runs: 2, OnCrash: func() { tracker = nil }}
+		controller.Run = func(ctx context.Context, c kubernetes.Interface) (err error) {
+			vas, nodes := c.StorageV1().VolumeAttachments(), c.CoreV1().Nodes()
+			if tracker == nil {
+				if tracker, _, err = attach.LoadTracker(ctx, vas, c.CoreV1().PersistentVolumes(), nodes, fixture.Driver); err != nil {
+					return err
+				}
+			}
+			if wanted {
+				return tracker.Attach(ctx, vas, nodes, s.pv, "node")
+			}
+			wanted = true // a new Pod comes while the first detach is under way
+			return tracker.Detach(ctx, vas, nodes, at)
+		}
+		reported := func() bool { return len(fixture.Get(nodes, "node").Status.VolumesAttached) > 0 }
+		w := s.world([2]int{1, 1}, controller)
+		w.Invariants = append(w.Invariants, func() error {
+			if reported() && attach.StateOf(s.va()) != attach.Attached {
+				return errors.New("reported while uncertain")
+			}
+			return nil
+		})
+		w.Goals = append(w.Goals, func() error {
+			if !reported() {
+				return errors.New("never reported")
+			}
+			return nil
+		})
+		attachers := w.State
+		w.State = func() string { return fmt.Sprint(attachers(), wanted, tracker.Memory()) }
+		return w
+	}))
+}
+
+func TestExploreLimitAnOvertakenUnpublish(t *testing.T) {
+	require.ErrorContains(t, stage{}.explore(t, 0, 0, func(s *stage) explore.World {
+		return s.world([2]int{1, 2}, s.deleter(true), s.recreator())
+	}), "attached over an empty backend")
+}
+
+func TestExploreLimitAVanishedObjectAndACrash(t *testing.T) {
+	err := stage{unpublishExpires: true, publishExpires: true}.explore(t, 1, explore.Crash, deleteAndRecreate(false))
+	require.ErrorContains(t, err, "published with no record")
+}

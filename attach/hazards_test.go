@@ -1,0 +1,17 @@
+package attach_test
+
+import (
+	"testing"
+
+	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+func cluster() hazards.Cluster {
+	api := fakeapi.New()
+	return hazards.Cluster{Admin: api.Client(), Subject: api.Client()}
+}
+
+func TestAttacherHazards(t *testing.T) { hazards.Attacher(t, cluster()) }
+
+func TestControllerHazards(t *testing.T) { hazards.Controller(t, cluster()) }

@@ -1,0 +1,278 @@
+package attach_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+func rig(t *testing.T) (*hazards.AttachRig, *fake.Clientset) {
+	c := cluster()
+	return hazards.NewAttachRig(t, c), c.Subject.(*fake.Clientset)
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func TestNames(t *testing.T) {
+	// printf abc | sha256sum
+	assert.Equal(t, "csi-ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", attach.Name("b", "a", "c"))
+	assert.Equal(t, "external-attacher/Disk-1-example-com", attach.Finalizer("Disk-1.example.com"))
+	assert.Equal(t, "external-attacher/disk-X", attach.Finalizer("disk."))
+}
+
+func TestStateOf(t *testing.T) {
+	for _, row := range []struct {
+		terminating, finalizer, attached, detachError bool
+		want                                          attach.State
+	}{
+		{false, false, false, false, attach.NotStarted},
+		{false, true, false, false, attach.Uncertain},
+		{false, false, true, false, attach.Attached},
+		{false, true, true, false, attach.Attached},
+		{false, false, true, true, attach.Uncertain},
+		{false, true, true, true, attach.Uncertain},
+		{true, true, false, false, attach.Uncertain},
+		{true, true, true, false, attach.Uncertain},
+		{true, false, false, false, attach.Detached},
+		{true, false, true, true, attach.Detached},
+	} {
+		va := fixture.NewAttachment("va", "pv", "node", "external-attacher/another-driver")
+		if va.Status.Attached = row.attached; row.terminating {
+			va.DeletionTimestamp = &metav1.Time{}
+		}
+		if row.finalizer {
+			va.Finalizers = append(va.Finalizers, fixture.Finalizer)
+		}
+		if row.detachError {
+			va.Status.DetachError = &storagev1.VolumeError{}
+		}
+		assert.Equal(t, row.want, attach.StateOf(va), "%+v", row)
+	}
+	assert.Equal(t, attach.Uncertain, attach.StateOf(nil))
+}
+
+func TestDeleteVAWithRV(t *testing.T) {
+	r, client := rig(t)
+	vas, stale := client.StorageV1().VolumeAttachments(), r.VA()
+	fixture.Touch(r.VAs, stale)
+	assert.True(t, preconditions.IsStale(attach.DeleteVAWithRV(t.Context(), vas, stale)))
+	current := r.VA()
+	require.NoError(t, attach.DeleteVAWithRV(t.Context(), vas, current))
+	require.NoError(t, attach.DeleteVAWithRV(t.Context(), vas, current), "already gone")
+	require.ErrorContains(t, attach.DeleteVAWithRV(t.Context(), vas, nil), "nil")
+	assert.Equal(t, []string{"delete volumeattachments", "delete volumeattachments", "delete volumeattachments"}, fixture.Requests(client))
+}
+
+func TestMarkUncertainOnDetachError(t *testing.T) {
+	r, client := rig(t)
+	ctx, vas := t.Context(), client.StorageV1().VolumeAttachments()
+	r.Sync(r.Attacher())
+	stale := fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["a/b","`+fixture.Finalizer+`"]}}`)
+	untouched := stale.DeepCopy()
+	fixture.Touch(r.VAs, stale)
+	client.ClearActions()
+	require.ErrorContains(t, errorOf(attach.MarkUncertainOnDetachError(ctx, vas, stale, nil)), "the error is nil")
+	assert.Empty(t, fixture.Requests(client))
+
+	va := fixture.Must(attach.MarkUncertainOnDetachError(ctx, vas, stale, errors.New("")))
+	assert.Equal(t, r.VA(), va)
+	assert.Equal(t, attach.Uncertain, attach.StateOf(va))
+	assert.True(t, va.Status.Attached)
+	assert.Equal(t, untouched, stale)
+
+	fixture.Delete(r.VAs, r.Name)
+	r.Sync(r.Attacher())
+	assert.True(t, preconditions.IsSuperseded(errorOf(attach.MarkUncertainOnDetachError(ctx, vas, va, errors.New("late")))))
+}
+
+func TestRequestsForEachOperation(t *testing.T) {
+	r, client := rig(t)
+	a := r.Attacher()
+	r.Sync(a)
+	r.Sync(a)
+	assert.Equal(t, []string{"patch persistentvolumes", "patch volumeattachments", "patch volumeattachments/status"}, fixture.Requests(client))
+	fixture.Delete(r.VAs, r.Name)
+	r.Sync(a)
+	r.Sync(a)
+	assert.Equal(t, []string{"get volumeattachments", "patch volumeattachments"}, fixture.Requests(client))
+	fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume)
+	old := r.VA()
+	r.Sync(a)
+	a.CachedAttachment = func(string) (*storagev1.VolumeAttachment, error) { return old, nil }
+	assert.True(t, preconditions.IsStale(a.Sync(t.Context(), r.Name)), "a cache that is behind costs no request")
+	assert.Equal(t, []string{"patch volumeattachments", "patch volumeattachments/status"}, fixture.Requests(client))
+}
+
+func TestAFailedAttachSendsItsCodeAndASuccessReplacesTheStatus(t *testing.T) {
+	r, client := rig(t)
+	r.Err = fixture.StatusError(drivererr.ResourceExhausted)
+	require.ErrorIs(t, r.Attacher().Sync(t.Context(), r.Name), r.Err)
+	assert.Contains(t, string(client.Actions()[2].(clienttesting.PatchAction).GetPatch()), `"errorCode":8`)
+
+	fixture.Patch(r.VAs, r.Name, `{"status":{"attachmentMetadata":{"old":"x"},"detachError":{"message":"old"}}}`, "status")
+	r.Err = nil
+	r.Sync(r.Attacher())
+	assert.Equal(t, storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": "m1"}}, r.VA().Status)
+}
+
+func TestWhatStopsAnAttachIsRecorded(t *testing.T) {
+	for want, spoil := range map[string]func(*hazards.AttachRig, *attach.Attacher){
+		"read PersistentVolume": func(r *hazards.AttachRig, _ *attach.Attacher) { fixture.Delete(r.PVs, r.Volume) },
+		"not a CSI volume": func(r *hazards.AttachRig, _ *attach.Attacher) {
+			fixture.Patch(r.PVs, r.Volume, `{"spec":{"csi":null}}`)
+		},
+		"not registered": func(r *hazards.AttachRig, _ *attach.Attacher) {
+			fixture.Patch(r.Admin.StorageV1().CSINodes(), r.Volume, `{"spec":{"drivers":null}}`)
+		},
+		"metadata is too large": func(_ *hazards.AttachRig, a *attach.Attacher) {
+			a.Publish = func(context.Context, *corev1.PersistentVolumeSpec, string) (map[string]string, error) {
+				return map[string]string{"k": strings.Repeat("x", 256<<10)}, nil
+			}
+		},
+	} {
+		r, _ := rig(t)
+		a := r.Attacher()
+		spoil(r, a)
+		require.ErrorContains(t, a.Sync(t.Context(), r.Name), want)
+		assert.Contains(t, r.VA().Status.AttachError.Message, want)
+	}
+	require.ErrorContains(t, (&attach.Attacher{}).Sync(t.Context(), "va"), "needs Attachments")
+}
+
+func TestAnInlineVolume(t *testing.T) {
+	r, client := rig(t)
+	r.Name = fixture.Must(attach.Create(t.Context(), r.VAs, &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}, r.Volume)).Name
+	r.Sync(r.Attacher())
+	fixture.Delete(r.VAs, r.Name)
+	r.Sync(r.Attacher())
+	r.Expect("[publish m1 unpublish m1]", "[]")
+	assert.NotContains(t, fixture.Requests(client), "patch persistentvolumes")
+}
+
+func TestADriverWithNoPublishCall(t *testing.T) {
+	r, client := rig(t)
+	a := r.Attacher()
+	a.Publish, a.Unpublish = nil, nil
+	r.Sync(a)
+	assert.Equal(t, attach.Attached, attach.StateOf(r.VA()))
+	assert.Equal(t, []string{"patch volumeattachments/status"}, fixture.Requests(client))
+
+	fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["`+fixture.Finalizer+`"]}}`) // from when it had one
+	fixture.Delete(r.VAs, r.Name)
+	r.Sync(a)
+	assert.Nil(t, r.VA())
+}
+
+func TestAnotherDriversAttachmentIsIgnored(t *testing.T) {
+	r, client := rig(t)
+	a := r.Attacher()
+	a.Driver = "other.example.com"
+	r.Sync(a)
+	assert.Empty(t, fixture.Requests(client))
+}
+
+func TestRepublishCallsTheDriverAgain(t *testing.T) {
+	r, _ := rig(t)
+	a := r.Attacher()
+	r.Sync(a)
+	require.NoError(t, a.Republish(t.Context(), r.Name))
+	r.Expect("[publish m1 publish m1]", "[m1]")
+	assert.Equal(t, attach.Attached, attach.StateOf(r.VA()))
+}
+
+func TestAProcessFrozenAfterItsAuthorisingRequestSendsNoCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, client := rig(t)
+		frozen := true
+		client.PrependReactor("*", "volumeattachments", func(clienttesting.Action) (bool, runtime.Object, error) {
+			if frozen {
+				time.Sleep(2 * time.Minute)
+			}
+			return false, nil, nil
+		})
+		require.ErrorIs(t, r.Attacher().Sync(t.Context(), r.Name), context.DeadlineExceeded)
+		assert.NotNil(t, r.VA().Status.AttachError, "the result is recorded on the parent context")
+		frozen = false
+		r.Sync(r.Attacher())
+		fixture.Delete(r.VAs, r.Name)
+		frozen = true
+		require.ErrorIs(t, r.Attacher().Sync(t.Context(), r.Name), context.DeadlineExceeded)
+		r.Expect("[publish m1]", "[m1]")
+	})
+}
+
+func TestNeedsSync(t *testing.T) {
+	r, _ := rig(t)
+	check := func(want bool, what string, change func()) {
+		old := r.VA()
+		change()
+		assert.Equal(t, want, attach.NeedsSync(old, r.VA()), what)
+	}
+	sync := func() { _ = r.Attacher().Sync(t.Context(), r.Name) }
+	check(true, "a resync", func() {})
+	r.Err = errors.New("attach")
+	check(false, "our finalizer and error", sync)
+	check(true, "an operator's label", func() { fixture.Touch(r.VAs, r.VA()) })
+	r.Err = nil
+	check(false, "our success", sync)
+	check(true, "doubt", func() {
+		fixture.Must(attach.MarkUncertainOnDetachError(t.Context(), r.VAs, r.VA(), errors.New("lost")))
+	})
+	check(true, "a delete", func() { fixture.Delete(r.VAs, r.Name) })
+	r.Err = errors.New("detach")
+	check(false, "our detach error", sync)
+}
+
+func TestOnePagedListingServesABatchOfReleases(t *testing.T) {
+	api := fakeapi.New()
+	admin, client := api.Client(), api.Client()
+	var batch []*corev1.PersistentVolume
+	for _, name := range []string{"free1", "free2", "used"} {
+		fixture.Volume(admin, name, fixture.Finalizer)
+		fixture.Delete(admin.CoreV1().PersistentVolumes(), name)
+		batch = append(batch, fixture.Get(admin.CoreV1().PersistentVolumes(), name))
+	}
+	batch = append(batch, fixture.Volume(admin, "live", fixture.Finalizer))
+	for i := range 250 {
+		fixture.Attachment(admin, "a"+strings.Repeat("a", i), "other", "node")
+	}
+	fixture.Attachment(admin, "on-the-second-page", "used", "node")
+
+	require.NoError(t, attach.ReleasePVs(t.Context(), client.CoreV1().PersistentVolumes(), client.StorageV1().VolumeAttachments(), batch, fixture.Driver))
+	assert.Equal(t, []string{"list volumeattachments", "list volumeattachments", "patch persistentvolumes", "patch persistentvolumes"}, fixture.Requests(client))
+	assert.NotNil(t, fixture.Get(admin.CoreV1().PersistentVolumes(), "used"))
+}
+
+func TestLimitAVolumeReleasedUnderAnotherAttachersCache(t *testing.T) {
+	r, _ := rig(t)
+	stale := fixture.Must(attach.ProtectPV(t.Context(), r.PVs, fixture.Get(r.PVs, r.Volume), fixture.Driver))
+	fixture.Remove(r.PVs, r.Volume)
+	a := r.Attacher()
+	a.CachedVolume = func(string) (*corev1.PersistentVolume, error) { return stale, nil }
+	r.Sync(a)
+	fixture.Delete(r.VAs, r.Name)
+	require.ErrorContains(t, r.Attacher().Sync(t.Context(), r.Name), "read PersistentVolume", "after a restart")
+
+	a.CachedVolume = r.Attacher().CachedVolume
+	r.Sync(a) // the attacher that published it still can
+	r.Expect("[publish m1 unpublish m1]", "[]")
+}

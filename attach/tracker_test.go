@@ -1,0 +1,160 @@
+package attach_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+func trackerOf(attached ...attach.Attachment) *attach.Tracker {
+	tracker := fixture.Must(attach.NewTracker(fixture.Driver))
+	for _, at := range attached {
+		fixture.Check(errors.Join(tracker.BeginAttach(at, false), tracker.FinishAttach(at)))
+	}
+	return tracker
+}
+
+func TestOnlyAFreshAttachEndsUncertainty(t *testing.T) {
+	here, there := attach.Attachment{Handle: "v", Node: "a"}, attach.Attachment{Handle: "v", Node: "b"}
+	tracker := trackerOf(here)
+	require.Error(t, tracker.MarkUncertainOnDetachError(here, nil))
+	assert.Equal(t, attach.Attached, tracker.State(here))
+
+	require.NoError(t, tracker.MarkUncertainOnDetachError(here, errors.New("timeout")))
+	require.ErrorContains(t, tracker.FinishAttach(here), "none is under way")
+	require.ErrorIs(t, tracker.BeginAttach(there, false), attach.ErrInUse)
+	require.NoError(t, tracker.BeginAttach(there, true))
+	assert.Equal(t, []attach.Attachment{here, there}, tracker.Attachments())
+	assert.Equal(t, attach.Uncertain, tracker.State(there))
+
+	tracker.FinishDetach(here)
+	tracker.FinishDetach(here)
+	assert.Equal(t, attach.Detached, tracker.State(here))
+	require.ErrorIs(t, tracker.BeginAttach(here, false), attach.ErrInUse)
+	require.ErrorContains(t, new(attach.Tracker).BeginAttach(here, false), "NewTracker")
+}
+
+func TestOneOfManyNodesGetsASingleNodeVolume(t *testing.T) {
+	tracker := trackerOf()
+	var nodes sync.WaitGroup
+	var winners atomic.Int32
+	for i := range 32 {
+		nodes.Go(func() {
+			if tracker.BeginAttach(attach.Attachment{Handle: "v", Node: fmt.Sprint(i)}, false) == nil {
+				winners.Add(1)
+			}
+		})
+	}
+	nodes.Wait()
+	assert.EqualValues(t, 1, winners.Load())
+}
+
+const prefix = "kubernetes.io/csi/" + fixture.Driver + "^"
+
+func TestReportLeavesOtherDriversEntries(t *testing.T) {
+	client := fakeapi.New().Client()
+	fixture.Node(client, "n")
+	fixture.Patch(client.CoreV1().Nodes(), "n", `{"status":{"volumesAttached":[{"name":"`+prefix+`doubted"},{"name":"other^v","devicePath":"/dev/x"}]}}`, "status")
+	tracker := trackerOf(attach.Attachment{Handle: "new", Node: "n"}, attach.Attachment{Handle: "elsewhere", Node: "m"})
+	require.NoError(t, tracker.MarkUncertain(attach.Attachment{Handle: "doubted", Node: "n"}))
+
+	node := fixture.Must(tracker.Report(t.Context(), client.CoreV1().Nodes(), "n"))
+	assert.Equal(t, []corev1.AttachedVolume{{Name: "other^v", DevicePath: "/dev/x"}, {Name: prefix + "new"}}, node.Status.VolumesAttached)
+}
+
+func TestASlowReportCannotLandAfterALaterOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, at := fakeapi.New(), attach.Attachment{Handle: "v", Node: "n"}
+		slow, nodes, tracker := api.Client(), api.Client().CoreV1().Nodes(), trackerOf(at)
+		fixture.Node(slow, "n")
+		slow.PrependReactor("patch", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
+			time.Sleep(time.Second)
+			return false, nil, nil
+		})
+		var first sync.WaitGroup
+		first.Go(func() { assert.NoError(t, errorOf(tracker.Report(t.Context(), slow.CoreV1().Nodes(), "n"))) })
+		synctest.Wait()
+		require.NoError(t, errors.Join(tracker.MarkUncertain(at), errorOf(tracker.Report(t.Context(), nodes, "n"))))
+		first.Wait()
+		assert.Empty(t, fixture.Get(nodes, "n").Status.VolumesAttached)
+	})
+}
+
+func TestLoadTrackerKeepsWhatEitherSideMentions(t *testing.T) {
+	c := fakeapi.New().Client()
+	fixture.Node(c, "n")
+	fixture.Patch(c.CoreV1().Nodes(), "n", `{"status":{"volumesAttached":[{"name":"`+prefix+`listed"},{"name":"other^v"}]}}`, "status")
+	fixture.Must(attach.Create(t.Context(), c.StorageV1().VolumeAttachments(), &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}, "n"))
+	fixture.Attachment(c, "lost", "no-such-volume", "n")
+
+	tracker, unexplained, err := attach.LoadTracker(t.Context(), c.StorageV1().VolumeAttachments(), c.CoreV1().PersistentVolumes(), c.CoreV1().Nodes(), fixture.Driver)
+	require.NoError(t, err)
+	require.Equal(t, []attach.Attachment{{Handle: "inline", Node: "n"}, {Handle: "listed", Node: "n"}}, tracker.Attachments())
+	for _, at := range tracker.Attachments() {
+		assert.Equal(t, attach.Uncertain, tracker.State(at))
+	}
+	require.Len(t, unexplained, 1)
+	assert.Equal(t, "lost", unexplained[0].Name)
+}
+
+func TestWaitingOutlastsAWatchAndIgnoresASuccessor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, client := rig(t)
+		vas, first, closed := client.StorageV1().VolumeAttachments(), r.VA(), false
+		client.PrependWatchReactor("*", func(clienttesting.Action) (bool, watch.Interface, error) {
+			closed = !closed
+			return closed, watch.NewEmptyWatch(), nil
+		})
+		r.Err = errors.New("no free slot")
+		require.Error(t, r.Attacher().Sync(t.Context(), r.Name))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err := attach.WaitAttached(ctx, vas, first)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorContains(t, err, "no free slot")
+
+		r.Err = nil
+		time.AfterFunc(time.Minute, func() { assert.NoError(t, r.Attacher().Sync(t.Context(), r.Name)) })
+		assert.True(t, fixture.Must(attach.WaitAttached(t.Context(), vas, first)).Status.Attached)
+
+		fixture.Remove(r.VAs, r.Name)
+		fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume)
+		r.Sync(r.Attacher())
+		require.NoError(t, attach.WaitGone(t.Context(), vas, first))
+		assert.True(t, preconditions.IsSuperseded(errorOf(attach.WaitAttached(t.Context(), vas, first))))
+	})
+}
+
+// BenchmarkTracker takes one volume through its life beside many others, 50 on each node.
+func BenchmarkTracker(b *testing.B) {
+	for _, size := range []int{1_000, 100_000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			others := make([]attach.Attachment, size)
+			for i := range others {
+				others[i] = attach.Attachment{Handle: fmt.Sprint(i), Node: fmt.Sprint(i / 50)}
+			}
+			tracker, at := trackerOf(others...), attach.Attachment{Handle: "v", Node: "7"}
+			for b.Loop() {
+				fixture.Check(errors.Join(tracker.BeginAttach(at, false), tracker.FinishAttach(at), tracker.MarkUncertain(at)))
+				tracker.FinishDetach(at)
+			}
+		})
+	}
+}

@@ -1,0 +1,162 @@
+package claims_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions/explore"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// A stage is one volume, two leaders, and the holders "0" and "1", on the nodes "0" and "1".
+type stage struct {
+	mode        claims.Mode
+	sameNode    bool // both holders are on the node "0", and both start dead
+	noDeadlines bool
+
+	now struct {
+		alive, mounted, using [2]bool // by holder
+		published             [2]bool // by node
+		sending               [2]bool // by leader: it has an unpublish that has not arrived
+		expired               [2]bool
+	}
+}
+
+func configMapStore(c kubernetes.Interface) claims.Store {
+	return fixture.Must(claims.ConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
+}
+
+func (s *stage) claim(holder int) claims.Claim {
+	c := claims.Claim{Holder: claims.Holder{Kind: "Job", Name: fmt.Sprint(holder)}, NodeID: fmt.Sprint(holder), Mode: s.mode}
+	if s.sameNode {
+		c.NodeID = "0"
+	}
+	return c
+}
+
+// leader models a deadline by its purpose: an unpublish fails if a publish arrives between its
+// authorisation and its own arrival.
+func (s *stage) leader(i int) explore.Actor {
+	unpublish := func(what string, state func(claims.Claim) *bool) func(context.Context, string, claims.Claim) error {
+		return func(ctx context.Context, _ string, c claims.Claim) error {
+			s.now.sending[i] = true
+			defer func() { s.now.sending[i], s.now.expired[i] = false, false }()
+			_, err := explore.Call(ctx, what+" for holder "+c.Holder.Name, func() (done bool, _ error) {
+				if s.now.expired[i] {
+					return false, context.DeadlineExceeded
+				}
+				*state(c) = false
+				return true, nil
+			})
+			return err
+		}
+	}
+	return explore.Actor{Name: fmt.Sprint("leader ", i), Run: func(ctx context.Context, c kubernetes.Interface) error {
+		_, err := claims.ReapOnStart(ctx, claims.Config{
+			Store: configMapStore(c), Workers: 1,
+			Gone: func(ctx context.Context, h claims.Holder) (bool, error) {
+				return explore.Call(ctx, "look for holder "+h.Name, func() (bool, error) { return !s.now.alive[h.Name[0]-'0'], nil })
+			},
+			NodeUnpublish:       unpublish("node unpublish", func(c claims.Claim) *bool { return &s.now.mounted[c.Holder.Name[0]-'0'] }),
+			ControllerUnpublish: unpublish("controller unpublish", func(c claims.Claim) *bool { return &s.now.published[c.NodeID[0]-'0'] }),
+		})
+		return err
+	}}
+}
+
+// holder starts, acquires, and uses the volume if it may.
+func (s *stage) holder(i int) explore.Actor {
+	return explore.Actor{Name: fmt.Sprint("holder ", i), Once: true, Reliable: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+		_, _ = explore.Call(ctx, "start", func() (bool, error) { s.now.alive[i] = true; return true, nil })
+		if err := claims.Acquire(ctx, configMapStore(c), "disk", s.claim(i)); err != nil {
+			return err
+		}
+		return explore.Step(ctx, "publish", func() error {
+			s.now.using[i], s.now.mounted[i], s.now.published[s.claim(i).NodeID[0]-'0'] = true, true, true
+			if !s.noDeadlines {
+				s.now.expired = s.now.sending
+			}
+			return nil
+		})
+	}}
+}
+
+func (s *stage) invariant() error {
+	for i, using := range s.now.using {
+		if using && (!s.now.mounted[i] || !s.now.published[s.claim(i).NodeID[0]-'0']) {
+			return errors.New("a live holder's volume was released")
+		}
+	}
+	if s.mode == claims.SingleWriter && (s.now.using == [2]bool{true, true} || s.now.published == [2]bool{true, true}) {
+		return errors.New("a single-writer volume has two holders")
+	}
+	if s.sameNode && !s.now.published[0] && s.now.mounted != [2]bool{} {
+		return errors.New("the disk was detached under a mount")
+	}
+	return nil
+}
+
+func (s *stage) goal(store claims.Store) error {
+	var mounted, published [2]bool
+	for _, c := range fixture.Must(store.Get(context.Background(), "disk")).Claims {
+		if !s.now.alive[c.Holder.Name[0]-'0'] || c.Checkpoint != claims.Held {
+			return fmt.Errorf("the claim of %v was never freed", c.Holder)
+		}
+		mounted[c.Holder.Name[0]-'0'], published[c.NodeID[0]-'0'] = true, true
+	}
+	if mounted != s.now.mounted || published != s.now.published {
+		return errors.New("the backend and the claims differ")
+	}
+	return nil
+}
+
+func (s stage) explore(t *testing.T, faults int, holders ...int) error {
+	t.Parallel()
+	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (explore.World, error) {
+		s, store := s, configMapStore(api.Client())
+		s.now.mounted, s.now.published[0] = [2]bool{true, s.sameNode}, true
+		err := claims.Acquire(t.Context(), store, "disk", s.claim(0))
+		if s.sameNode {
+			err = errors.Join(err, claims.Acquire(t.Context(), store, "disk", s.claim(1)))
+		}
+		w := explore.World{
+			Actors:     []explore.Actor{s.leader(0), s.leader(1)},
+			Invariants: []func() error{s.invariant},
+			Goals:      []func() error{func() error { return s.goal(store) }},
+			State:      func() string { return fmt.Sprint(s.now) },
+		}
+		for _, i := range holders {
+			w.Actors = append(w.Actors, s.holder(i))
+		}
+		return w, err
+	}})
+	t.Log(result)
+	return err
+}
+
+func TestExploreAHolderComesBack(t *testing.T) {
+	require.NoError(t, stage{}.explore(t, fixture.Faults(1), 0))
+}
+
+func TestExploreAHolderComesBackAndARivalArrives(t *testing.T) {
+	require.NoError(t, stage{}.explore(t, fixture.Faults(0), 0, 1))
+}
+
+func TestExploreTwoClaimsOnANodeAreReleasedTogether(t *testing.T) {
+	require.NoError(t, stage{mode: claims.SingleNode, sameNode: true}.explore(t, fixture.Faults(0)))
+}
+
+func TestExploreOneOfTwoClaimsOnANodeComesBack(t *testing.T) {
+	require.NoError(t, stage{mode: claims.SingleNode, sameNode: true}.explore(t, fixture.Faults(0), 1))
+}
+
+func TestExploreLimitAnOvertakenUnpublish(t *testing.T) {
+	require.ErrorContains(t, stage{noDeadlines: true}.explore(t, 0, 0), "a live holder's volume was released")
+}

@@ -1,0 +1,94 @@
+package hazards
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/fixture"
+)
+
+// Controller plays the races on the side that creates and deletes VolumeAttachments.
+// The attacher in them has the admin's rights.
+func Controller(t *testing.T, c Cluster) {
+	vas, nodes := c.Subject.StorageV1().VolumeAttachments(), c.Subject.CoreV1().Nodes()
+	type rig struct {
+		*AttachRig
+		tracker *attach.Tracker
+		at      attach.Attachment
+	}
+	isListed := func(r rig) bool { return listed(fixture.Get(c.Admin.CoreV1().Nodes(), r.Volume), r.Volume) }
+	attachTo := func(ctx context.Context, r rig, node string) error {
+		return r.tracker.Attach(ctx, vas, nodes, fixture.Get(r.PVs, r.Volume), node)
+	}
+	// alongside runs an operation while an attacher keeps syncing.
+	alongside := func(r rig, operation func() error) error {
+		done := make(chan error)
+		go func() { done <- operation() }()
+		for {
+			_ = r.Attacher().Sync(r.T.Context(), r.Name) // it may conflict with the operation, and comes round again
+			select {
+			case err := <-done:
+				return err
+			case <-time.After(5 * time.Millisecond):
+			}
+		}
+	}
+	briefly := func(t *testing.T) context.Context {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		t.Cleanup(cancel)
+		return ctx
+	}
+	run := func(name string, play func(*testing.T, rig)) {
+		t.Run(name, func(t *testing.T) {
+			r := rig{AttachRig: NewAttachRig(t, Cluster{Admin: c.Admin, Subject: c.Admin}), tracker: fixture.Must(attach.NewTracker(fixture.Driver))}
+			r.at = attach.Attachment{Handle: r.Volume, Node: r.Volume}
+			r.Sync(r.Attacher())
+			ok(t, attachTo(t.Context(), r, r.Volume))
+			shows(t, "listed after the attach", isListed(r), "true")
+			play(t, r)
+		})
+	}
+
+	run("a detach fails and a new Pod wants the same node", func(t *testing.T, r rig) {
+		fails(t, r.tracker.Detach(briefly(t), vas, nodes, r.at), saying("deadline"))
+		r.Err = errors.New("the backend is down")
+		fails(t, r.Attacher().Sync(t.Context(), r.Name), saying("down"))
+		fails(t, attachTo(briefly(t), r, r.Volume), saying("the backend is down"))
+		fails(t, attachTo(t.Context(), r, "another-node"), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
+		ok(t, second(r.tracker.Report(t.Context(), nodes, r.Volume)))
+		shows(t, "the state and the listing", fmt.Sprint(r.tracker.State(r.at), isListed(r)), "uncertain false")
+
+		r.Err = nil
+		ok(t, alongside(r, func() error { return attachTo(t.Context(), r, r.Volume) }))
+		r.Expect("[publish m1 unpublish m1 unpublish m1 publish m1]", "[m1]")
+		shows(t, "listed", isListed(r), "true")
+	})
+	run("the volume is still mounted", func(t *testing.T, r rig) {
+		fixture.Patch(c.Admin.CoreV1().Nodes(), r.Volume, `{"status":{"volumesInUse":["kubernetes.io/csi/`+fixture.Driver+`^`+r.Volume+`"]}}`, "status")
+		fails(t, r.tracker.Detach(briefly(t), vas, nodes, r.at), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
+		shows(t, "the object and the listing", fmt.Sprint(attach.StateOf(r.VA()), isListed(r)), "attached false")
+	})
+	run("the Pod leaves while the controller is down", func(t *testing.T, r rig) {
+		load := func() *attach.Tracker {
+			tracker, _, err := attach.LoadTracker(t.Context(), vas, c.Subject.CoreV1().PersistentVolumes(), nodes, fixture.Driver)
+			ok(t, err)
+			return tracker
+		}
+		shows(t, "a proven attachment", load().State(r.at), "attached")
+		fixture.Patch(c.Admin.CoreV1().Nodes(), r.Volume, `{"status":{"volumesAttached":null}}`, "status")
+		tracker := load()
+		shows(t, "an unlisted one", tracker.State(r.at), "uncertain")
+		ok(t, alongside(r, func() error { return tracker.Detach(t.Context(), vas, nodes, r.at) }))
+		r.Expect("[publish m1 unpublish m1]", "[]")
+		shows(t, "the state", tracker.State(r.at), "detached")
+	})
+	run("a delete is accepted but the detach has not happened", func(t *testing.T, r rig) {
+		fixture.Delete(c.Admin.CoreV1().Nodes(), r.Volume)
+		fails(t, r.tracker.Detach(briefly(t), vas, nodes, r.at), func(err error) bool { return errors.Is(err, context.DeadlineExceeded) })
+		shows(t, "the state", r.tracker.State(r.at), "uncertain")
+	})
+}

@@ -1,0 +1,13 @@
+package explore
+
+import "context"
+
+// RunUnpruned plays every schedule in full.
+func RunUnpruned(ctx context.Context, s Scenario) (Result, error) {
+	e, err := newExplorer(ctx, s)
+	if err != nil {
+		return Result{}, err
+	}
+	e.unpruned = true
+	return e.run()
+}

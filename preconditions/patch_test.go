@@ -1,0 +1,162 @@
+package preconditions_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/apitesting/fuzzer"
+	metafuzzer "k8s.io/apimachinery/pkg/apis/meta/fuzzer"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+func TestEveryRequestCarriesTheUIDAndVersion(t *testing.T) {
+	old := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7", Labels: map[string]string{"a": "1"}}}
+	assert.JSONEq(t, `{"metadata":{"resourceVersion":"7","uid":"u"}}`, string(fixture.Must(preconditions.PatchBytes(old, old))))
+
+	updated := old.DeepCopy()
+	updated.Labels, updated.ResourceVersion, updated.Kind = nil, "", "Node"
+	assert.JSONEq(t, `{"metadata":{"labels":{"a":null},"resourceVersion":"7","uid":"u"}}`, string(fixture.Must(preconditions.PatchBytes(old, updated))))
+
+	assert.Equal(t, &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}, fixture.Must(preconditions.DeleteOptions(old)).Preconditions)
+}
+
+func TestAnUnguardableObjectIsRefusedBeforeAnyRequest(t *testing.T) {
+	ctx, client := t.Context(), fakeapi.New().Client()
+	nodes := client.CoreV1().Nodes()
+	for want, node := range map[string]*corev1.Node{
+		"is nil":              nil,
+		"no name":             {},
+		"no UID":              {ObjectMeta: metav1.ObjectMeta{Name: "n", ResourceVersion: "1"}},
+		`resourceVersion ""`:  {ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u"}},
+		`resourceVersion "0"`: {ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "0"}},
+	} {
+		for _, err := range []error{
+			errorOf(preconditions.Patch(ctx, nodes, node, node)), errorOf(preconditions.PatchStatus(ctx, nodes, node, node)),
+			errorOf(preconditions.AddFinalizer(ctx, nodes, node, "a/b")), errorOf(preconditions.RemoveFinalizer(ctx, nodes, node, "a/b")),
+			errorOf(preconditions.Refresh(ctx, nodes, node)), preconditions.Delete(ctx, nodes, node),
+		} {
+			assert.ErrorContains(t, err, want)
+		}
+	}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "1"}}
+	cancelled, cancel := context.WithCancel(ctx)
+	cancel()
+	assert.ErrorIs(t, errorOf(preconditions.AddFinalizer(cancelled, nodes, node, "a/b")), context.Canceled)
+	assert.ErrorIs(t, preconditions.Delete(cancelled, nodes, node), context.Canceled)
+	assert.ErrorContains(t, errorOf(preconditions.AddFinalizer(ctx, nil, node, "a/b")), "client is nil")
+	assert.ErrorContains(t, errorOf(preconditions.AddFinalizer(ctx, nodes, node, "")), "finalizer")
+	assert.ErrorContains(t, errorOf(preconditions.Patch(ctx, nodes, node, nil)), "nil")
+	assert.Empty(t, fixture.Requests(client))
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
+	client := fakeapi.New().Client()
+	vas, va := client.StorageV1().VolumeAttachments(), fixture.Attachment(client, "va", "pv", "node")
+	client.ClearActions()
+	edited := func(edit func(*storagev1.VolumeAttachment)) *storagev1.VolumeAttachment {
+		updated := va.DeepCopy()
+		edit(updated)
+		return updated
+	}
+	for want, edit := range map[string]func(*storagev1.VolumeAttachment){
+		"status":        func(va *storagev1.VolumeAttachment) { va.Status.Attached = true },
+		"metadata.name": func(va *storagev1.VolumeAttachment) { va.Name = "other" },
+		"metadata.uid":  func(va *storagev1.VolumeAttachment) { va.UID = "other" },
+	} {
+		assert.ErrorContains(t, errorOf(preconditions.Patch(t.Context(), vas, va, edited(edit))), "cannot change "+want)
+	}
+	for want, edit := range map[string]func(*storagev1.VolumeAttachment){
+		"spec":                 func(va *storagev1.VolumeAttachment) { va.Spec.NodeName = "other" },
+		"metadata.finalizers":  func(va *storagev1.VolumeAttachment) { va.Finalizers = []string{"a/b"} },
+		"metadata.annotations": func(va *storagev1.VolumeAttachment) { va.Annotations = map[string]string{"a": "b"} },
+	} {
+		assert.ErrorContains(t, errorOf(preconditions.PatchStatus(t.Context(), vas, va, edited(edit))), "cannot change "+want)
+	}
+	assert.Empty(t, fixture.Requests(client))
+}
+
+// merge applies a JSON merge patch as RFC 7386 defines it.
+func merge(target, patch any) any {
+	members, ok := patch.(map[string]any)
+	if !ok {
+		return patch
+	}
+	result, ok := target.(map[string]any)
+	if !ok {
+		result = map[string]any{}
+	}
+	for name, value := range members {
+		if result[name] = merge(result[name], value); value == nil {
+			delete(result, name)
+		}
+	}
+	return result
+}
+
+func recode[T any](t *testing.T, from any) (to T) {
+	require.NoError(t, json.Unmarshal(fixture.Must(json.Marshal(from)), &to))
+	return to
+}
+
+func checkPatches[T preconditions.Object](t *testing.T, empty T) {
+	for seed := range uint64(100) {
+		fill := fuzzer.FuzzerFor(metafuzzer.Funcs, source{rand.New(rand.NewPCG(seed, 1))}, scheme.Codecs).NilChance(0.3).NumElements(0, 2)
+		old, updated := empty.DeepCopyObject().(T), empty.DeepCopyObject().(T)
+		fill.Fill(old)
+		fill.Fill(updated)
+		old.SetName("name")
+		old.SetUID("uid")
+		old.SetResourceVersion("1")
+		// Keep the old metadata but for what a client owns, and every other time the old spec too.
+		before, after := recode[map[string]any](t, old), recode[map[string]any](t, updated)
+		if after["metadata"] = before["metadata"]; seed%2 == 0 {
+			after["spec"] = before["spec"]
+		}
+		want := recode[T](t, after)
+		want.SetLabels(updated.GetLabels())
+		want.SetAnnotations(updated.GetAnnotations())
+		want.SetFinalizers(updated.GetFinalizers())
+		old = recode[T](t, old)
+
+		var patch any
+		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(old, want)), &patch))
+		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty()), "seed %d", seed)
+
+		loose := func(obj T) *unstructured.Unstructured {
+			return &unstructured.Unstructured{Object: fixture.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))}
+		}
+		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(loose(old), loose(want))), &patch))
+		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty()), "unstructured, seed %d", seed)
+	}
+}
+
+type source struct{ *rand.Rand }
+
+func (s source) Int63() int64 { return s.Int64() }
+func (source) Seed(int64)     {}
+
+func TestAPatchTurnsTheOldObjectIntoTheNew(t *testing.T) {
+	checkPatches(t, &corev1.PersistentVolumeClaim{})
+	checkPatches(t, &corev1.PersistentVolume{})
+	checkPatches(t, &corev1.Node{})
+	checkPatches(t, &corev1.ConfigMap{})
+	checkPatches(t, &storagev1.VolumeAttachment{})
+	checkPatches(t, &storagev1.CSINode{})
+}
