@@ -139,11 +139,12 @@ func checkPatches[T preconditions.Object](t *testing.T, empty T) {
 		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(old, want)), &patch))
 		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty()), "seed %d", seed)
 
+		nulls := cmpopts.IgnoreMapEntries(func(_ string, v []byte) bool { return len(v) == 0 }) // which a merge patch cannot set
 		loose := func(obj T) *unstructured.Unstructured {
 			return &unstructured.Unstructured{Object: fixture.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))}
 		}
 		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(loose(old), loose(want))), &patch))
-		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty()), "unstructured, seed %d", seed)
+		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty(), nulls), "unstructured, seed %d", seed)
 	}
 }
 

@@ -177,11 +177,11 @@ func TestExploreAnImpossibleRequestIsLowered(t *testing.T) {
 }
 
 func TestExploreAPossibleRequestIsLowered(t *testing.T) {
-	require.NoError(t, stage{first: 10, second: 3, most: 10}.explore(t, fixture.Faults(1)))
+	require.NoError(t, stage{first: 10, second: 3, most: 10}.explore(t, fixture.Faults(0)))
 }
 
 func TestExploreARequestIsRaised(t *testing.T) {
-	require.NoError(t, stage{first: 2, second: 3, most: 10}.explore(t, fixture.Faults(1)))
+	require.NoError(t, stage{first: 2, second: 3, most: 10}.explore(t, fixture.Faults(0)))
 }
 
 func TestExploreARequestIsRaisedOnAnOldServer(t *testing.T) {

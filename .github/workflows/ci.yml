@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  make:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        targets: [check lint, test test-race, test-cluster, mutants]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # go get cannot read a shallow clone
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: examples/cluster/go.mod
+          cache-dependency-path: "**/go.sum"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make ${{ matrix.targets }}
+        shell: bash -el {0}

@@ -1,0 +1,57 @@
+# docs/development.md describes each target.
+
+KUBERNETES ?= 1.29.4 1.34.3
+NEWEST := $(lastword $(KUBERNETES))
+MODULES := . examples/cluster
+SEED ?= 0
+
+# $(call e2e,VERSION,ARGUMENTS) runs examples/cluster/e2e on that control plane, or on KUBEBUILDER_ASSETS.
+e2e = assets=$${KUBEBUILDER_ASSETS:-$$(.ci/install kubernetes-server=$(1) etcd)} && \
+	KUBEBUILDER_ASSETS=$$assets go -C examples/cluster test -count=1 -timeout=40m ./e2e $(2)
+
+.PHONY: test test-race test-cluster explore chaos mutants fuzz bench bench-cluster lint check api
+
+test:
+	go test ./...
+
+test-race:
+	go test -race -timeout=40m ./...
+
+test-cluster:
+	go -C examples/cluster test $$(go -C examples/cluster list ./... | grep -v /e2e)
+	@for version in $(if $(KUBEBUILDER_ASSETS),given,$(KUBERNETES)); do \
+		echo "Kubernetes: $$version"; $(call e2e,$$version,$(TESTFLAGS)) || exit; \
+	done
+
+explore:
+	CSISTATE_EXTRA_FAULTS=1 go test -count=1 -timeout=3h -v -run=TestExplore ./examples ./csinode ./attach ./resize ./claims
+
+chaos:
+	@$(call e2e,$(NEWEST),-v -run=TestChaos -chaos.seed=$(SEED) -chaos.operations=10000 -chaos.limit=30m)
+
+mutants:
+	go run ./internal/mutants
+
+fuzz:
+	go test -run='^$$' -fuzz=FuzzRecord -fuzztime=30s ./claims
+	go test -run='^$$' -fuzz=FuzzMessage -fuzztime=30s ./internal/drivererr
+
+bench:
+	go test -p=1 -run='^$$' -bench=. ./examples ./attach ./claims
+	go -C examples/cluster test -run='^$$' -bench=. -benchmem ./benchmarks
+
+bench-cluster:
+	@$(call e2e,$(NEWEST),-run='^$$' -bench=. -benchtime=1x)
+
+lint:
+	@tools=$$(.ci/install golangci-lint=2.12.2 actionlint=1.7.12) && $$tools/actionlint && \
+	for module in $(MODULES); do (cd $$module && $$tools/golangci-lint run ./...) || exit; done
+
+check:
+	for module in $(MODULES); do (cd $$module && go build ./... && go vet ./... && go mod tidy -diff) || exit; done
+	.ci/dependencies
+	.ci/consumer
+	.ci/api check
+
+api:
+	.ci/api record

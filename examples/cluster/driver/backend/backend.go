@@ -1,0 +1,134 @@
+// Package backend is a pretend storage array for the example driver. It can run in another process
+// than the driver, which lets a test inspect, delay and fail it, and kill the driver.
+package backend
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// The operations.
+const (
+	Publish       = "publish"
+	NodeUnpublish = "node unpublish"
+	Unpublish     = "unpublish"
+	Expand        = "expand"
+	Modify        = "modify"
+	List          = "list"
+)
+
+// A Call is one operation. The array refuses one that arrives after its deadline.
+type Call struct {
+	Op, Volume, NodeID  string
+	Size                int64
+	Parameters, Secrets map[string]string
+	Deadline            time.Time
+}
+
+// A Volume is the truth about one volume. Any ID names one.
+type Volume struct {
+	NodeIDs    []string
+	Size       int64
+	Parameters map[string]string
+}
+
+// A Hook decides what becomes of a call: it may wait, call apply, and return any error.
+type Hook func(call Call, apply func()) error
+
+// An Array holds volumes. The zero value is ready.
+type Array struct {
+	mu      sync.Mutex
+	volumes map[string]Volume
+	busy    map[string]bool
+	calls   map[string]int
+	hook    Hook
+}
+
+// SetHook sets the hook for later calls. Nil applies them at once.
+func (a *Array) SetHook(hook Hook) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.hook = hook
+}
+
+// Calls returns how many calls of an operation have arrived.
+func (a *Array) Calls(op string) int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.calls[op]
+}
+
+// Volume returns one volume.
+func (a *Array) Volume(id string) Volume {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.volumes[id]
+}
+
+// Volumes returns every volume that has been used.
+func (a *Array) Volumes() map[string]Volume {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return maps.Clone(a.volumes)
+}
+
+// Do runs a call and returns the volumes that it concerns. As CSI asks, a volume takes one
+// operation at a time, and one that the caller has given up on still counts.
+func (a *Array) Do(call Call) (map[string]Volume, error) {
+	if call.Op == List {
+		return a.Volumes(), nil
+	}
+	hook, err := a.admit(call)
+	if err != nil {
+		return nil, err
+	}
+	if hook == nil {
+		a.apply(call)
+	} else {
+		err = hook(call, func() { a.apply(call) })
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.busy, call.Volume)
+	return map[string]Volume{call.Volume: a.volumes[call.Volume]}, err
+}
+
+func (a *Array) admit(call Call) (Hook, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.volumes == nil {
+		a.volumes, a.busy, a.calls = map[string]Volume{}, map[string]bool{}, map[string]int{}
+	}
+	a.calls[call.Op]++
+	switch {
+	case !call.Deadline.IsZero() && time.Now().After(call.Deadline):
+		return nil, status.Error(codes.DeadlineExceeded, "the call came too late")
+	case a.busy[call.Volume]:
+		return nil, status.Error(codes.Aborted, "another operation on the volume is under way")
+	}
+	a.busy[call.Volume] = true
+	return a.hook, nil
+}
+
+func (a *Array) apply(call Call) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	v := a.volumes[call.Volume]
+	others := slices.DeleteFunc(slices.Clone(v.NodeIDs), func(id string) bool { return id == call.NodeID })
+	switch call.Op {
+	case Publish:
+		v.NodeIDs = append(others, call.NodeID)
+	case Unpublish:
+		v.NodeIDs = others
+	case Expand:
+		v.Size = max(v.Size, call.Size)
+	case Modify:
+		v.Parameters = call.Parameters
+	}
+	a.volumes[call.Volume] = v
+}

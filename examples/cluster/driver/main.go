@@ -1,0 +1,65 @@
+// Command driver is a small CSI controller plugin for the example sidecars to talk to.
+// Its node IDs have the form "<node name>/<machine>".
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+
+	"github.com/csistate/csistate/examples/cluster/driver/backend"
+	"github.com/csistate/csistate/examples/cluster/internal/sidecar"
+)
+
+const driverName = "disk.example.com"
+
+var (
+	backendSocket   = flag.String("backend", "", "Socket of the storage array. The default is one in this process.")
+	claimsNamespace = flag.String("claims-namespace", "", "Namespace for a ledger of claims. Without it the driver needs no API server.")
+	nodeExpansion   = flag.Bool("node-expansion", false, "Ask for a node step after each expansion.")
+)
+
+func main() { sidecar.Main(15*time.Second, run) }
+
+func run(ctx context.Context, o *sidecar.Options) (err error) {
+	array := &backend.Array{}
+	p := &plugin{do: func(_ context.Context, call backend.Call) (map[string]backend.Volume, error) { return array.Do(call) }}
+	if *backendSocket != "" {
+		p.do = backend.Remote(*backendSocket)
+	}
+	if *claimsNamespace != "" {
+		if p.ledger, err = newLedger(o, *claimsNamespace, p.do); err != nil {
+			return err
+		}
+	}
+
+	if info, err := os.Lstat(o.CSIAddress); err == nil && info.Mode().Type() == os.ModeSocket {
+		_ = os.Remove(o.CSIAddress) // left by a process that was killed; Listen reports it if it stays
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", o.CSIAddress)
+	if err != nil {
+		return fmt.Errorf("serve CSI: %w", err)
+	}
+	server := grpc.NewServer()
+	csi.RegisterIdentityServer(server, p)
+	csi.RegisterControllerServer(server, p)
+	ctx, stop := context.WithCancelCause(ctx)
+	go func() { stop(server.Serve(listener)) }()
+	defer server.Stop()
+
+	if p.ledger != nil {
+		err = p.ledger.reap(ctx, o)
+	} else {
+		<-ctx.Done()
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}

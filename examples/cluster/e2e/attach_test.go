@@ -1,0 +1,148 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/examples/cluster/driver/backend"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
+)
+
+func TestAttachHazards(t *testing.T) {
+	p := startPlane(t)
+	t.Run("attacher", func(t *testing.T) {
+		hazards.Attacher(t, p.cluster(kubernetes.NewForConfigOrDie(p.account("attacher"))))
+	})
+	t.Run("controller", func(t *testing.T) {
+		hazards.Controller(t, p.cluster(kubernetes.NewForConfigOrDie(p.configAs("system:serviceaccount:kube-system:attachdetach-controller"))))
+	})
+}
+
+func (p *plane) addNode(name string) {
+	fixture.CSINode(p.admin, fixture.Node(p.admin, name), name+"/m1")
+}
+
+func (p *plane) removePod(name string) error {
+	return p.admin.CoreV1().Pods(fixture.Namespace).Delete(p.t.Context(), name, metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0)})
+}
+
+func (p *plane) attachment(volume, node string) *storagev1.VolumeAttachment {
+	return fixture.Get(p.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, volume, node))
+}
+
+func (p *plane) lists(node, volume string) bool {
+	return slices.ContainsFunc(fixture.Get(p.admin.CoreV1().Nodes(), node).Status.VolumesAttached, func(v corev1.AttachedVolume) bool {
+		return strings.HasSuffix(string(v.Name), "^"+volume)
+	})
+}
+
+// events returns how often an event with this reason has been recorded for a name.
+func (p *plane) events(name, reason string) (count int32) {
+	selector := metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=" + reason}
+	for _, event := range fixture.Must(p.admin.CoreV1().Events(fixture.Namespace).List(p.t.Context(), selector)).Items {
+		count += event.Count
+	}
+	return count
+}
+
+func TestAttachWithTheRealController(t *testing.T) {
+	p := startPlane(t)
+	p.addNode("a")
+	p.addNode("b")
+	p.startControllers("attachdetach")
+	s := p.newSite(t)
+	s.run("driver")
+	leader := s.run("attacher", append(elected, "--reconcile-sync=1s")...)
+	use := func(t *testing.T, volume, node string) {
+		fixture.Pod(p.admin, volume, node, volume)
+		eventually(t, "the Node to list the volume", func() bool { return p.lists(node, volume) })
+		assert.Equal(t, []string{node + "/m1"}, s.array.Volume(volume).NodeIDs)
+	}
+	run := func(name, volume string, test func(t *testing.T, volume string)) {
+		fixture.BoundClaim(p.admin, volume)
+		t.Run(name, func(t *testing.T) { test(t, volume) })
+		s.array.SetHook(nil)
+	}
+
+	run("a Pod comes, moves and goes", "moving", func(t *testing.T, volume string) {
+		use(t, volume, "a")
+		assert.Equal(t, map[string]string{"device": "/dev/disk/moving"}, p.attachment(volume, "a").Status.AttachmentMetadata)
+		require.NoError(t, p.removePod(volume))
+		use(t, volume, "b")
+		assert.False(t, p.lists("a", volume))
+
+		pvs := p.admin.CoreV1().PersistentVolumes()
+		fixture.Delete(pvs, volume)
+		require.NoError(t, p.removePod(volume))
+		eventually(t, "the PersistentVolume's release", func() bool { return !attach.NeedsRelease(fixture.Get(pvs, volume), fixture.Driver) })
+		assert.Nil(t, p.attachment(volume, "b"))
+		assert.Empty(t, s.array.Volume(volume).NodeIDs)
+	})
+	run("a detach fails and a new Pod wants the same node", "returning", func(t *testing.T, volume string) {
+		use(t, volume, "a")
+		first := p.attachment(volume, "a").UID
+		s.array.SetHook(func(_ backend.Call, apply func()) error {
+			apply()
+			return status.Error(codes.Internal, "the reply was lost")
+		})
+		require.NoError(t, p.removePod(volume))
+		eventually(t, "the detach error", func() bool { return p.attachment(volume, "a").Status.DetachError != nil })
+		fixture.Pod(p.admin, volume, "a", volume)
+		// If the old object goes while the controller is looking at it, the controller waits out two
+		// minutes. After its fourth try it backs off for four seconds, in which the detach can end.
+		eventually(t, "the controller's fourth try", func() bool {
+			require.False(t, p.lists("a", volume), "listed while the detach fails")
+			return p.events(volume, "FailedAttachVolume") >= 4
+		})
+		s.array.SetHook(nil)
+		within(t, 4*time.Minute, "the Node to list the volume", func() bool { return p.lists("a", volume) })
+		assert.NotEqual(t, first, p.attachment(volume, "a").UID)
+		assert.Equal(t, []string{"a/m1"}, s.array.Volume(volume).NodeIDs)
+	})
+	run("the backend loses an attachment, and then the object vanishes", "lost", func(t *testing.T, volume string) {
+		use(t, volume, "a")
+		fixture.Must(s.array.Do(backend.Call{Op: backend.Unpublish, Volume: volume, NodeID: "a/m1"}))
+		s.awaitPublished(volume, "a/m1")
+		fixture.Remove(p.admin.StorageV1().VolumeAttachments(), p.attachment(volume, "a").Name)
+		require.NoError(t, p.removePod(volume))
+		s.awaitPublished(volume)
+	})
+	t.Run("a publish secret reaches the driver", func(t *testing.T) {
+		p.grant(p.account("attacher").Impersonate.UserName, "get secrets")
+		secret := &corev1.Secret{ObjectMeta: fixture.Named("array"), StringData: map[string]string{"key": "value"}}
+		fixture.Must(p.admin.CoreV1().Secrets(fixture.Namespace).Create(t.Context(), secret, metav1.CreateOptions{}))
+		var received atomic.Value
+		s.array.SetHook(func(call backend.Call, apply func()) error { received.Store(call.Secrets["key"]); apply(); return nil })
+		defer s.array.SetHook(nil)
+		pv := &corev1.PersistentVolume{ObjectMeta: fixture.Named("secret"), Spec: fixture.VolumeSpec("secret")}
+		pv.Spec.CSI.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: fixture.Namespace, Name: "array"}
+		pv = fixture.Must(p.admin.CoreV1().PersistentVolumes().Create(t.Context(), pv, metav1.CreateOptions{}))
+		fixture.Must(attach.Create(t.Context(), p.admin.StorageV1().VolumeAttachments(), pv, "b"))
+		s.awaitPublished("secret", "b/m1")
+		assert.Equal(t, "value", received.Load())
+	})
+	run("SIGTERM hands over to a standby", "handover", func(t *testing.T, volume string) {
+		s.run("attacher", elected...)
+		leader.signal(syscall.SIGTERM)
+		<-leader.exited
+		assert.Zero(t, leader.ProcessState.ExitCode())
+		assert.False(t, p.leads(leader, "external-attacher-leader"))
+		use(t, volume, "b")
+	})
+}

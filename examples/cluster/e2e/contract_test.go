@@ -1,0 +1,56 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csistate/csistate/internal/contract"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/object"
+)
+
+func TestContract(t *testing.T) {
+	p := startPlane(t)
+	p.startControllers("garbagecollector")
+	contract.Run(t, contract.Server{Client: p.admin, Collect: func() { time.Sleep(50 * time.Millisecond) }, DropsResizeStatus: p.old})
+}
+
+func TestContractAPagedListOutlastsACompaction(t *testing.T) {
+	p := startPlane(t, "etcd-compaction-interval=1s", "watch-cache=false")
+	configMaps := p.admin.CoreV1().ConfigMaps(fixture.Namespace)
+	inParallel(t, object.PageSize+1, func(i int) {
+		fixture.Must(configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: fixture.Named(fmt.Sprint(i))}, metav1.CreateOptions{}))
+	})
+	seen := 0
+	require.NoError(t, object.EachPage(t.Context(), configMaps.List, "", func(page *corev1.ConfigMapList) bool {
+		seen += len(page.Items)
+		eventually(t, "the snapshot to expire", func() bool {
+			_, err := configMaps.List(t.Context(), metav1.ListOptions{Limit: 1, Continue: page.Continue})
+			return page.Continue == "" || apierrors.IsResourceExpired(err)
+		})
+		return true
+	}))
+	assert.Equal(t, object.PageSize+1, seen)
+}
+
+func TestContractOfGRPCErrors(t *testing.T) {
+	for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
+		found := drivererr.CodeOf(fmt.Errorf("publish: %w", status.Error(code, "text")))
+		assert.Equal(t, code.String(), found.String())
+		assert.Equal(t, found, drivererr.Named(code.String()))
+		running := code == codes.Canceled || code == codes.DeadlineExceeded || code == codes.ResourceExhausted || code == codes.Aborted || code == codes.Unavailable
+		assert.Equal(t, !running, found.Final(), code)
+	}
+	assert.False(t, drivererr.CodeOf(context.Canceled).Final())
+}

@@ -1,0 +1,174 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/examples/cluster/driver/backend"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// A cost is what a sidecar spent on one operation for a number of volumes. Leases and Events are left out.
+type cost struct {
+	operation string
+	requests  map[string]int
+	calls     int
+	wall      time.Duration
+}
+
+func (c cost) String() string {
+	return fmt.Sprint(c.operation, ": ", c.requests, ", ", c.calls, " calls")
+}
+
+// idle starts the driver and a sidecar, and returns once the sidecar's informers are watching.
+func (s *site) idle(sidecar string, informers int, flags []string) *process {
+	s.run("driver")
+	proc := s.run(sidecar, flags...)
+	proxy := s.proxies[sidecar]
+	eventually(s.t, "the informers", func() bool {
+		proxy.mu.Lock()
+		defer proxy.mu.Unlock()
+		return proxy.watches >= informers
+	})
+	proxy.taken()
+	return proc
+}
+
+// measure calls ask for each volume, and waits until the watch has shown each as done.
+func (s *site) measure(sidecar, operation, op string, count int, events watch.Interface, ask func(name string), done func(watch.Event) bool) cost {
+	defer events.Stop()
+	finished, calls, start := make(chan bool, 1), s.array.Calls(op), time.Now()
+	go func() {
+		seen := map[string]bool{}
+		for event := range events.ResultChan() {
+			if obj, ok := event.Object.(metav1.Object); ok && done(event) {
+				if seen[obj.GetName()] = true; len(seen) == count {
+					break
+				}
+			}
+		}
+		finished <- len(seen) == count
+	}()
+	inParallel(s.t, count, func(i int) { ask(fmt.Sprint("v", i)) })
+	require.True(s.t, <-finished, "the watch ended before the %s did", operation)
+	return cost{operation, s.proxies[sidecar].taken(), s.array.Calls(op) - calls, time.Since(start)}
+}
+
+// follow watches from now on for ten minutes, even if the server drops the watch for being slow.
+func follow[L metav1.ListInterface](t testing.TB, client preconditions.ListWatcher[L]) watch.Interface {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	t.Cleanup(cancel)
+	now := fixture.Must(client.List(ctx, metav1.ListOptions{Limit: 1})).GetResourceVersion()
+	return fixture.Must(watchtools.NewRetryWatcherWithContext(ctx, now, &cache.ListWatch{WatchFuncWithContext: client.Watch}))
+}
+
+func (s *site) measureAttach(operation string, count int) cost {
+	return s.measure("attacher", operation, backend.Publish, count, follow(s.t, s.admin.StorageV1().VolumeAttachments()),
+		func(name string) { fixture.Attachment(s.admin, attach.Name(fixture.Driver, name, "a"), name, "a") },
+		func(e watch.Event) bool {
+			return attach.StateOf(e.Object.(*storagev1.VolumeAttachment)) == attach.Attached
+		})
+}
+
+func (p *plane) withVolumes(count int) *site {
+	p.addNode("a")
+	inParallel(p.t, count, func(i int) { fixture.Volume(p.admin, fmt.Sprint("v", i)) })
+	return p.newSite(p.t)
+}
+
+func attachCosts(t testing.TB, flags []string) []cost {
+	s := startPlane(t).withVolumes(100)
+	s.idle("attacher", 3, flags)
+	vas := s.admin.StorageV1().VolumeAttachments()
+	first := s.measureAttach("attach", 100)
+	detach := s.measure("attacher", "detach", backend.Unpublish, 100, follow(t, vas),
+		func(name string) { fixture.Delete(vas, attach.Name(fixture.Driver, name, "a")) },
+		func(e watch.Event) bool { return e.Type == watch.Deleted })
+	return []cost{first, detach, s.measureAttach("reattach", 100)}
+}
+
+func resizeCosts(t testing.TB, flags []string) []cost {
+	s := startPlane(t).newSite(t)
+	inParallel(t, 100, func(i int) { fixture.BoundClaim(s.admin, fmt.Sprint("v", i)) })
+	pvcs, informers := s.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), 2
+	if !s.old {
+		s.addClass("gold")
+		informers++
+	}
+	s.idle("resizer", informers, flags)
+	measure := func(op, patch string, done func(corev1.PersistentVolumeClaimStatus) bool) cost {
+		return s.measure("resizer", op, op, 100, follow(t, pvcs), func(name string) { fixture.Patch(pvcs, name, patch) },
+			func(e watch.Event) bool { return done(e.Object.(*corev1.PersistentVolumeClaim).Status) })
+	}
+	costs := []cost{measure(backend.Expand, fixture.RequestSize("2Gi"), func(s corev1.PersistentVolumeClaimStatus) bool { return s.Capacity.Storage().Value() == 2<<30 })}
+	if !s.old {
+		costs = append(costs, measure(backend.Modify, fixture.RequestClass("gold"), func(s corev1.PersistentVolumeClaimStatus) bool { return s.CurrentVolumeAttributesClassName != nil }))
+	}
+	return costs
+}
+
+func TestAttachCost(t *testing.T) {
+	assert.Equal(t, "[attach: map[PATCH:300], 100 calls detach: map[GET:100 PATCH:100], 100 calls reattach: map[PATCH:200], 100 calls]", fmt.Sprint(attachCosts(t, unlimited)))
+}
+
+func TestResizeCost(t *testing.T) {
+	for _, c := range resizeCosts(t, unlimited) {
+		assert.Equal(t, c.operation+": map[PATCH:300], 100 calls", c.String())
+	}
+}
+
+// BenchmarkSidecars reports the cost of each operation on 100 volumes. Run it with -benchtime=1x.
+func BenchmarkSidecars(b *testing.B) {
+	for limit, flags := range map[string][]string{"default-limit": nil, "no-limit": unlimited} {
+		for sidecar, costs := range map[string]func(testing.TB, []string) []cost{"attacher": attachCosts, "resizer": resizeCosts} {
+			b.Run(sidecar+"/"+limit, func(b *testing.B) {
+				for _, c := range costs(b, flags) {
+					b.ReportMetric(c.wall.Seconds(), c.operation+"-s")
+					b.ReportMetric(float64(c.requests["GET"]+c.requests["PATCH"]), c.operation+"-requests")
+					b.ReportMetric(float64(c.calls), c.operation+"-calls")
+				}
+				b.ReportMetric(0, "ns/op")
+			})
+		}
+	}
+}
+
+// BenchmarkAttacherAtScale reports the time to attach many volumes, the attacher's peak resident
+// memory meanwhile, and that of a new attacher which loads them all. It needs Linux, and -benchtime=1x.
+func BenchmarkAttacherAtScale(b *testing.B) {
+	peakMiB := func(proc *process) float64 {
+		_, rest, _ := bytes.Cut(fixture.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", proc.Process.Pid))), []byte("VmHWM:"))
+		return fixture.Must(strconv.ParseFloat(string(bytes.Fields(rest)[0]), 64)) / 1024
+	}
+	for _, count := range []int{1_000, 10_000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			s := startPlane(b).withVolumes(count)
+			attacher := s.idle("attacher", 3, unlimited)
+			b.ReportMetric(s.measureAttach("attach", count).wall.Seconds(), "attach-s")
+			b.ReportMetric(peakMiB(attacher), "peak-MiB")
+
+			attacher.kill()
+			attacher = s.run("attacher", unlimited...)
+			fixture.Delete(s.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, "v0", "a"))
+			s.awaitPublished("v0")
+			b.ReportMetric(peakMiB(attacher), "restart-peak-MiB")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}

@@ -1,0 +1,177 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/resize"
+)
+
+func TestHeadlineDeletesRacingAFinalizer(t *testing.T) {
+	p := startPlane(t)
+	ctx, vas := t.Context(), p.admin.StorageV1().VolumeAttachments()
+	// race returns how often the finalizer was accepted, and how often the object was then gone.
+	race := func(name string, remove func(*storagev1.VolumeAttachment) error) (accepted, lost int) {
+		random := rand.New(rand.NewPCG(1, 2))
+		for i := range 300 {
+			va := fixture.Attachment(p.admin, fmt.Sprint(name, i), "pv", "node")
+			var deleting sync.WaitGroup
+			deleting.Go(func() {
+				time.Sleep(time.Duration(random.Int64N(int64(2 * time.Millisecond))))
+				if err := remove(va); !preconditions.IsStale(err) {
+					assert.NoError(t, err)
+				}
+			})
+			_, err := attach.BeginAttach(ctx, vas, va, "m1")
+			if deleting.Wait(); err == nil {
+				if accepted++; fixture.Get(vas, va.Name) == nil {
+					lost++
+				}
+			}
+		}
+		return accepted, lost
+	}
+	_, unguarded := race("unguarded", func(va *storagev1.VolumeAttachment) error { return vas.Delete(ctx, va.Name, metav1.DeleteOptions{}) })
+	_, uidOnly := race("uid", func(va *storagev1.VolumeAttachment) error {
+		return vas.Delete(ctx, va.Name, *metav1.NewPreconditionDeleteOptions(string(va.UID)))
+	})
+	accepted, guarded := race("guarded", func(va *storagev1.VolumeAttachment) error { return attach.DeleteVAWithRV(ctx, vas, va) })
+	t.Logf("lost of 300: unguarded %d, UID only %d, DeleteVAWithRV %d", unguarded, uidOnly, guarded)
+	assert.Zero(t, guarded)
+	assert.NotZero(t, accepted)
+	assert.NotZero(t, unguarded+uidOnly, "the race never happened, so this run shows nothing")
+}
+
+func TestHeadlineNodesRecreatedUnderTheCollector(t *testing.T) {
+	p := startPlane(t)
+	p.startControllers("garbagecollector")
+	ctx, csiNodes, nodes := t.Context(), p.admin.StorageV1().CSINodes(), p.admin.CoreV1().Nodes()
+	entry := storagev1.CSINodeDriver{Name: "new.example.com", NodeID: "m2"}
+	awaitCollector := func(name string) {
+		fixture.CSINode(p.admin, fixture.Node(p.admin, name), "m1")
+		fixture.Delete(nodes, name)
+		eventually(t, "the collector", func() bool { return fixture.Get(csiNodes, name) == nil })
+	}
+	// race returns how many registrations succeeded, and how many of those were lost.
+	race := func(prefix string, register func(name string) error) (registered, lost int) {
+		inParallel(t, 100, func(i int) { fixture.CSINode(p.admin, fixture.Node(p.admin, fmt.Sprint(prefix, i)), "m1") })
+		awaitCollector(prefix + "-before")
+		var succeeded [100]atomic.Bool
+		inParallel(t, 100, func(i int) {
+			fixture.Delete(nodes, fmt.Sprint(prefix, i))
+			succeeded[i].Store(register(fixture.Node(p.admin, fmt.Sprint(prefix, i)).Name) == nil)
+		})
+		awaitCollector(prefix + "-after")
+		for i := range succeeded {
+			name := fmt.Sprint(prefix, i)
+			eventually(t, "the collector", func() bool {
+				csiNode := fixture.Get(csiNodes, name)
+				return csiNode == nil || csinode.OwnedBy(csiNode, fixture.Get(nodes, name))
+			})
+			if csiNode := fixture.Get(csiNodes, name); succeeded[i].Load() {
+				if registered++; csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == entry.Name }) {
+					lost++
+				}
+			}
+		}
+		return registered, lost
+	}
+	_, plain := race("plain", func(name string) error {
+		csiNode, err := csiNodes.Get(ctx, name, metav1.GetOptions{})
+		if err == nil {
+			csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, entry)
+			_, err = csiNodes.Update(ctx, csiNode, metav1.UpdateOptions{})
+		}
+		return err
+	})
+	registered, guarded := race("guarded", func(name string) error {
+		_, err := csinode.Register(ctx, csiNodes, nodes, name, entry)
+		return err
+	})
+	t.Logf("lost of 100: plain update %d, csinode.Register %d", plain, guarded)
+	assert.Equal(t, 100, registered)
+	assert.Zero(t, guarded)
+}
+
+// Each function gets the verbs that its comment lists, and is taken down its longest path.
+func TestHeadlineRBAC(t *testing.T) {
+	p := startPlane(t)
+	ctx, vas := t.Context(), p.admin.StorageV1().VolumeAttachments()
+
+	t.Run("EnsureCSINodeOwned", func(t *testing.T) {
+		listed := p.grant("ensure", "get,create,delete csinodes", "get nodes")
+		for _, name := range []string{"listed", "kubelet"} {
+			fixture.CSINode(p.admin, fixture.Node(p.admin, name), "m1")
+			fixture.Delete(p.admin.CoreV1().Nodes(), name)
+			node, c := fixture.Node(p.admin, name), listed
+			if name == "kubelet" {
+				c = p.asNode(name)
+			}
+			result, err := csinode.EnsureCSINodeOwned(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), name)
+			require.NoError(t, err)
+			assert.True(t, result.Replaced && csinode.OwnedBy(result.CSINode, node))
+		}
+		c := p.asNode("kubelet")
+		inParallel(t, 16, func(i int) {
+			fixture.Must(csinode.Register(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "kubelet", storagev1.CSINodeDriver{Name: fmt.Sprint("d", i), NodeID: "m1"}))
+		})
+		fixture.Must(csinode.Register(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "kubelet", storagev1.CSINodeDriver{Name: "d0", NodeID: "m2"}))
+		require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "kubelet", "d1", "m1"))
+		assert.Len(t, fixture.Get(c.StorageV1().CSINodes(), "kubelet").Spec.Drivers, 15)
+	})
+	t.Run("DeleteVAWithRV", func(t *testing.T) {
+		c := p.grant("delete", "delete volumeattachments")
+		require.NoError(t, attach.DeleteVAWithRV(ctx, c.StorageV1().VolumeAttachments(), fixture.Attachment(p.admin, "delete", "pv", "node")))
+		assert.Nil(t, fixture.Get(vas, "delete"))
+	})
+	t.Run("MarkUncertainOnDetachError", func(t *testing.T) {
+		c := p.grant("mark", "get volumeattachments", "patch volumeattachments/status")
+		stale := fixture.Attachment(p.admin, "mark", "pv", "node", fixture.Finalizer)
+		fixture.Patch(vas, "mark", `{"status":{"attached":true}}`, "status")
+		va, err := attach.MarkUncertainOnDetachError(ctx, c.StorageV1().VolumeAttachments(), stale, errors.New(strings.Repeat("\xff\u20ac", 2000)))
+		require.NoError(t, err)
+		assert.Equal(t, attach.Uncertain, attach.StateOf(va))
+	})
+	t.Run("PatchPVCStatusWithRV", func(t *testing.T) {
+		pvcs := p.grant("patch", "patch persistentvolumeclaims/status").CoreV1().PersistentVolumeClaims(fixture.Namespace)
+		old, _ := fixture.BoundClaim(p.admin, "patch")
+		updated := old.DeepCopy()
+		updated.Annotations, updated.Labels, updated.Status.Capacity = nil, map[string]string{"a": "b"}, fixture.Storage("2Gi")
+		written := fixture.Must(resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated))
+		assert.Equal(t, "map[] map[a:b] 2Gi", fmt.Sprint(written.Annotations, written.Labels, written.Status.Capacity.Storage()))
+		_, err := resize.PatchPVCStatusWithRV(ctx, pvcs, old, old)
+		assert.True(t, preconditions.IsStale(err))
+	})
+	t.Run("ReapOnStart", func(t *testing.T) {
+		c := p.grant("reap", "get,list,patch,delete configmaps", "get pods")
+		store := fixture.Must(claims.ConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
+		for name, uid := range map[string]types.UID{"alive": fixture.Pod(p.admin, "alive", "node").UID, "dead": "dead"} {
+			require.NoError(t, claims.Acquire(ctx, store, name, claims.Claim{Holder: claims.Holder{Kind: "Pod", Namespace: fixture.Namespace, Name: name, UID: uid}, NodeID: "m1"}))
+		}
+		report, err := claims.ReapOnStart(ctx, claims.Config{
+			Store: fixture.Must(claims.ConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)), Gone: claims.PodGone(c.CoreV1().Pods),
+			ControllerUnpublish: func(context.Context, string, claims.Claim) error { return nil },
+		})
+		require.NoError(t, err)
+		assert.Equal(t, "dead alive", report.Released[0].Volume+" "+report.Kept[0].Volume)
+	})
+}

@@ -1,0 +1,131 @@
+// Package e2e tests the library and the example programs against a real control plane.
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/require"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
+)
+
+// A plane is etcd and kube-apiserver on loopback, for one test.
+type plane struct {
+	t      testing.TB
+	dir    string
+	env    *envtest.Environment
+	config *rest.Config
+	admin  kubernetes.Interface
+	old    bool // Kubernetes 1.29
+}
+
+func asset(t testing.TB, name string) string {
+	path := filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), name)
+	if _, err := os.Stat(path); err != nil || os.Getenv("KUBEBUILDER_ASSETS") == "" {
+		t.Fatalf("no %s: run make test-cluster, or set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kube-controller-manager", name)
+	}
+	return fixture.Must(filepath.Abs(path))
+}
+
+// startPlane starts a control plane. flags are the API server's, as name=value.
+func startPlane(t testing.TB, flags ...string) *plane {
+	log.SetLogger(logr.Discard())
+	binary, etcd := asset(t, "kube-apiserver"), asset(t, "etcd")
+	dir := fixture.Must(os.MkdirTemp("", "e2e")) //nolint:usetesting // t.TempDir is too long for a socket's path
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	p := &plane{t: t, dir: dir, env: &envtest.Environment{
+		UseExistingCluster: ptr.To(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute,
+	}}
+
+	// envtest does not tell the server's process ID, which a crash needs.
+	server := p.env.ControlPlane.GetAPIServer()
+	server.Path, server.CertDir = filepath.Join(dir, "kube-apiserver"), dir
+	script := fmt.Sprintf("#!/bin/sh\necho $$ >%q\nexec %q \"$@\"\n", filepath.Join(dir, "pid"), binary)
+	require.NoError(t, os.WriteFile(server.Path, []byte(script), 0o700))
+	p.env.ControlPlane.Etcd = &envtest.Etcd{Path: etcd}
+	for _, flag := range append(flags, "authorization-mode=Node,RBAC", "enable-admission-plugins=NodeRestriction",
+		"bind-address=127.0.0.1", "advertise-address=127.0.0.1", "endpoint-reconciler-type=none") {
+		name, value, _ := strings.Cut(flag, "=")
+		server.Configure().Set(name, value)
+	}
+	config, err := p.env.Start()
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		p.killAPIServer() // a graceful stop can wait a minute for watches
+		require.NoError(t, p.env.Stop())
+	})
+
+	config.QPS, config.ContentType, config.WarningHandler = -1, runtime.ContentTypeProtobuf, rest.NoWarnings{}
+	p.config, p.admin = config, kubernetes.NewForConfigOrDie(config)
+	p.old = fixture.Must(p.admin.Discovery().ServerVersion()).Minor == "29"
+	class := &storagev1.StorageClass{ObjectMeta: fixture.Named("expandable"), Provisioner: fixture.Driver, AllowVolumeExpansion: ptr.To(true)}
+	fixture.Must(p.admin.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
+	eventually(t, "the default namespace", func() bool { return fixture.Get(p.admin.CoreV1().Namespaces(), fixture.Namespace) != nil })
+	return p
+}
+
+func (p *plane) killAPIServer() {
+	pid := fixture.Must(strconv.Atoi(string(bytes.TrimSpace(fixture.Must(os.ReadFile(filepath.Join(p.dir, "pid")))))))
+	require.NoError(p.t, syscall.Kill(pid, syscall.SIGKILL))
+	eventually(p.t, "the API server to exit", func() bool { return syscall.Kill(pid, 0) != nil })
+	_ = p.env.ControlPlane.APIServer.Stop() // it only tidies up, and may say that the process has gone
+}
+
+func (p *plane) restartAPIServer() {
+	p.killAPIServer()
+	require.NoError(p.t, p.env.ControlPlane.APIServer.Start())
+}
+
+// startControllers starts kube-controller-manager.
+func (p *plane) startControllers(controllers string) *process {
+	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
+	require.NoError(p.t, os.WriteFile(kubeconfig, p.env.KubeConfig, 0o600))
+	return p.start(p.t, asset(p.t, "kube-controller-manager"), "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--controllers="+controllers, "--kube-api-qps=500", "--kube-api-burst=500", "--flex-volume-plugin-dir="+p.dir+"/flex")
+}
+
+func (p *plane) configAs(user string, groups ...string) *rest.Config {
+	config := rest.CopyConfig(p.config)
+	config.Impersonate = rest.ImpersonationConfig{UserName: user, Groups: append(groups, "system:authenticated")}
+	return config
+}
+
+func (p *plane) asNode(name string) kubernetes.Interface {
+	return kubernetes.NewForConfigOrDie(p.configAs("system:node:"+name, "system:nodes"))
+}
+
+func (p *plane) cluster(subject kubernetes.Interface) hazards.Cluster {
+	return hazards.Cluster{Admin: p.admin, Subject: subject, Old: p.old}
+}
+
+func eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	within(t, 2*time.Minute, what, done)
+}
+
+func within(t testing.TB, limit time.Duration, what string, done func() bool) {
+	t.Helper()
+	for start := time.Now(); !done(); time.Sleep(10*time.Millisecond + time.Since(start)/200) {
+		if time.Since(start) > limit {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}

@@ -1,0 +1,166 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/utils/ptr"
+
+	"github.com/csistate/csistate/examples/cluster/driver/backend"
+	"github.com/csistate/csistate/internal/fixture"
+)
+
+var programs string // a folder for the example programs
+
+func TestMain(m *testing.M) {
+	programs = fixture.Must(os.MkdirTemp("", "programs"))
+	code := m.Run()
+	fixture.Check(os.RemoveAll(programs))
+	os.Exit(code)
+}
+
+func build(output, program string, flags ...string) error {
+	args := append(append([]string{"build", "-o", output}, flags...), "../"+program)
+	if text, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("build %s: %w\n%s", program, err, text)
+	}
+	return nil
+}
+
+func program(t testing.TB, name string) string {
+	path := filepath.Join(programs, name)
+	if _, err := os.Stat(path); err != nil {
+		require.NoError(t, build(path, name))
+	}
+	return path
+}
+
+// A process is a program that is killed when its test ends.
+type process struct {
+	*exec.Cmd
+	log    string
+	exited chan struct{}
+}
+
+func (p *plane) start(t testing.TB, path string, args ...string) *process {
+	log := fixture.Must(os.CreateTemp(p.dir, "log"))
+	proc := &process{Cmd: exec.Command(path, args...), log: log.Name(), exited: make(chan struct{})}
+	proc.Stdout, proc.Stderr = log, log
+	require.NoError(t, proc.Start())
+	require.NoError(t, log.Close())
+	go func() {
+		defer close(proc.exited)
+		_ = proc.Wait() // ProcessState has the outcome
+	}()
+	t.Cleanup(func() {
+		running := proc.running()
+		if proc.kill(); t.Failed() && (running || proc.ProcessState.Exited()) {
+			text := string(fixture.Must(os.ReadFile(proc.log)))
+			t.Logf("the end of the log of %s:\n%s", filepath.Base(path), text[max(0, len(text)-2000):])
+		}
+	})
+	return proc
+}
+
+func (proc *process) running() bool {
+	select {
+	case <-proc.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+func (proc *process) signal(s syscall.Signal) { _ = proc.Process.Signal(s) } // it may have exited
+
+func (proc *process) kill() {
+	proc.signal(syscall.SIGKILL)
+	<-proc.exited
+}
+
+// leads reports whether the process holds the Lease with this prefix and the driver's name.
+func (p *plane) leads(proc *process, prefix string) bool {
+	lease, err := fixture.Live(p.t.Context(), p.admin.CoordinationV1().Leases(fixture.Namespace))(prefix + "-disk-example-com")
+	return err == nil && strings.Contains(ptr.Deref(lease.Spec.HolderIdentity, ""), fmt.Sprintf("_%d_", proc.Process.Pid))
+}
+
+// Flags for the example programs.
+var (
+	unlimited = []string{"--kube-api-qps=5000", "--kube-api-burst=5000"}
+	quick     = slices.Clip(append([]string{"--retry-interval-start=100ms", "--retry-interval-max=1s", "-v=2"}, unlimited...))
+	elected   = slices.Clip(append([]string{
+		"--leader-election", "--leader-election-lease-duration=5s", "--leader-election-renew-deadline=4s", "--leader-election-retry-period=500ms",
+	}, quick...))
+)
+
+// A site is a storage array, and the example programs around it.
+type site struct {
+	*plane
+	t       testing.TB
+	array   *backend.Array
+	dir     string
+	proxies map[string]*proxy
+}
+
+func (p *plane) newSite(t testing.TB) *site {
+	s := &site{plane: p, t: t, array: &backend.Array{}, dir: fixture.Must(os.MkdirTemp(p.dir, "site")), proxies: map[string]*proxy{}}
+	server := &http.Server{Handler: s.array, ReadHeaderTimeout: time.Minute}
+	listener := fixture.Must(net.Listen("unix", s.dir+"/array"))
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // it ends with Close
+	t.Cleanup(func() { require.NoError(t, server.Close()); serving.Wait() })
+	return s
+}
+
+// run starts an example program under its own RBAC manifest, behind a proxy.
+func (s *site) run(name string, flags ...string) *process {
+	return s.runAs(program(s.t, name), name, flags...)
+}
+
+func (s *site) runAs(path, name string, flags ...string) *process {
+	if s.proxies[name] == nil {
+		s.proxies[name] = newProxy(s.t, s.account(name), filepath.Join(s.dir, name+".kubeconfig"))
+	}
+	args := []string{"--kubeconfig=" + filepath.Join(s.dir, name+".kubeconfig"), "--csi-address=" + s.dir + "/csi"}
+	if name == "driver" {
+		args = append(args, "--backend="+s.dir+"/array")
+	}
+	return s.start(s.t, path, append(args, flags...)...)
+}
+
+func (s *site) awaitPublished(volume string, nodeIDs ...string) {
+	s.t.Helper()
+	eventually(s.t, fmt.Sprint(volume, " to be on ", nodeIDs), func() bool { return fmt.Sprint(s.array.Volume(volume).NodeIDs) == fmt.Sprint(nodeIDs) })
+}
+
+// inParallel calls f for each number below n, on a few goroutines.
+func inParallel(t testing.TB, n int, f func(i int)) {
+	const workers = 16
+	var running sync.WaitGroup
+	for w := range workers {
+		running.Go(func() {
+			defer func() { // a panic here would skip the test's cleanup
+				if v := recover(); v != nil {
+					t.Error(v)
+				}
+			}()
+			for i := w; i < n; i += workers {
+				f(i)
+			}
+		})
+	}
+	if running.Wait(); t.Failed() {
+		t.FailNow()
+	}
+}

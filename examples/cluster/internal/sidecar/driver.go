@@ -1,0 +1,83 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/kubernetes-csi/csi-lib-utils/accessmodes"
+	"github.com/kubernetes-csi/csi-lib-utils/connection"
+	"github.com/kubernetes-csi/csi-lib-utils/rpc"
+	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// A Driver is a connection to a CSI controller plugin.
+type Driver struct {
+	csi.ControllerClient
+	Name string
+	Can  rpc.ControllerCapabilitySet
+
+	conn   *grpc.ClientConn
+	client kubernetes.Interface
+}
+
+// Connect waits for the driver and asks what it can do. client is for reading secrets.
+func (o *Options) Connect(ctx context.Context, client kubernetes.Interface) (*Driver, error) {
+	conn, err := connection.Connect(ctx, o.CSIAddress, nil)
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", o.CSIAddress, err)
+	}
+	d := &Driver{ControllerClient: csi.NewControllerClient(conn), conn: conn, client: client}
+	if err := rpc.ProbeForever(ctx, conn, o.Timeout); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+	if d.Name, err = rpc.GetDriverName(ctx, conn); err != nil {
+		return nil, err
+	}
+	plugin, err := rpc.GetPluginCapabilities(ctx, conn)
+	if err == nil && plugin[csi.PluginCapability_Service_CONTROLLER_SERVICE] {
+		d.Can, err = rpc.GetControllerCapabilities(ctx, conn)
+	}
+	return d, err
+}
+
+// ExpandsVolumes reports whether the plugin can expand volumes at all, on the controller or the node.
+func (d *Driver) ExpandsVolumes(ctx context.Context) (bool, error) {
+	reply, err := csi.NewIdentityClient(d.conn).GetPluginCapabilities(ctx, &csi.GetPluginCapabilitiesRequest{})
+	return slices.ContainsFunc(reply.GetCapabilities(), func(c *csi.PluginCapability) bool { return c.GetVolumeExpansion() != nil }), err
+}
+
+// Secrets reads the secret that a volume names for a call, if it names one.
+func (d *Driver) Secrets(ctx context.Context, ref *corev1.SecretReference) (map[string]string, error) {
+	secrets := map[string]string{}
+	if ref == nil {
+		return secrets, nil
+	}
+	secret, err := d.client.CoreV1().Secrets(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("read Secret %s/%s: %w", ref.Namespace, ref.Name, err)
+	}
+	for key, value := range secret.Data {
+		secrets[key] = string(value)
+	}
+	return secrets, nil
+}
+
+// Capability says how a volume is used, in CSI's terms.
+func (d *Driver) Capability(volume *corev1.PersistentVolumeSpec) (*csi.VolumeCapability, error) {
+	mode, err := accessmodes.ToCSIAccessMode(volume.AccessModes, d.Can[csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER])
+	capability := &csi.VolumeCapability{
+		AccessMode: &csi.VolumeCapability_AccessMode{Mode: mode},
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: volume.CSI.FSType, MountFlags: volume.MountOptions}},
+	}
+	if volume.VolumeMode != nil && *volume.VolumeMode == corev1.PersistentVolumeBlock {
+		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+	}
+	return capability, err
+}

@@ -1,0 +1,107 @@
+// Command resizer is a CSI resizer sidecar whose every state decision is a call to package resize.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/csistate/csistate/examples/cluster/internal/sidecar"
+	"github.com/csistate/csistate/resize"
+)
+
+var workers = flag.Int("workers", 10, "How many claims are expanded at once, and how many are modified.")
+
+func main() { sidecar.Main(10*time.Second, run) }
+
+func run(ctx context.Context, o *sidecar.Options) error {
+	if *workers < 1 {
+		return errors.New("--workers must be positive")
+	}
+	client, err := o.Client()
+	if err != nil {
+		return err
+	}
+	eventClient, err := o.Client()
+	if err != nil {
+		return err
+	}
+	connection, err := o.Connect(ctx, client)
+	if err != nil {
+		return err
+	}
+	events := record.NewBroadcaster(record.WithContext(ctx))
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: eventClient.CoreV1().Events("")})
+	d := driver{connection, events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "external-resizer " + connection.Name})}
+
+	informers := o.Informers(client)
+	pvcs, classes := informers.Core().V1().PersistentVolumeClaims(), informers.Storage().V1().VolumeAttributesClasses()
+	l := loops{options: o, client: client, events: d.events, pvcs: pvcs.Lister(), pvs: informers.Core().V1().PersistentVolumes().Lister()}
+	resizer := resize.Resizer{Driver: d.Name, Timeout: o.Timeout}
+	var queues []*sidecar.Queue
+
+	if d.Can[csi.ControllerServiceCapability_RPC_EXPAND_VOLUME] {
+		resizer.ExpandVolume = d.expand
+	} else if resizer.NodeOnly, err = d.ExpandsVolumes(ctx); err != nil {
+		return err
+	}
+	if resizer.ExpandVolume != nil || resizer.NodeOnly {
+		queues = append(queues, l.queue(resizer.Expand, "VolumeResizeFailed"))
+	}
+
+	served, err := client.Discovery().ServerResourcesForGroupVersion(storagev1.SchemeGroupVersion.String())
+	if err != nil {
+		return err
+	}
+	if d.Can[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] && serves(served, "volumeattributesclasses") {
+		resizer.ModifyVolume, resizer.CachedClass = d.modify, classes.Lister().Get
+		modifications := l.queue(resizer.Modify, "VolumeModifyFailed")
+		queues = append(queues, modifications)
+		err = sidecar.OnChange(classes.Informer(), func(old, _ *storagev1.VolumeAttributesClass) {
+			if old != nil {
+				return
+			}
+			all, _ := l.pvcs.List(labels.Everything()) // any of them may be waiting for this class
+			for _, pvc := range all {
+				if pvc.Spec.VolumeAttributesClassName != nil && !infeasible(pvc) {
+					modifications.Add(cache.MetaObjectToName(pvc).String())
+				}
+			}
+		})
+	}
+	if len(queues) == 0 {
+		return fmt.Errorf("the driver %s can neither expand nor modify volumes", d.Name)
+	}
+	err = errors.Join(err, sidecar.OnChange(pvcs.Informer(), func(old, pvc *corev1.PersistentVolumeClaim) {
+		if pvc != nil && resize.NeedsSync(old, pvc) {
+			for _, queue := range queues {
+				queue.Add(cache.MetaObjectToName(pvc).String())
+			}
+		}
+	}))
+	if err != nil {
+		return err
+	}
+
+	return o.Lead(ctx, "external-resizer-"+d.Name, func(ctx context.Context) {
+		informers.Start(ctx.Done())
+		informers.WaitForCacheSync(ctx.Done())
+		var running sync.WaitGroup
+		for _, queue := range queues {
+			running.Go(func() { queue.Run(ctx, *workers) })
+		}
+		running.Wait()
+	})
+}

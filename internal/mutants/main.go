@@ -1,0 +1,88 @@
+// Command mutants takes out each guard in turn, and fails unless a test notices. It works on a
+// scratch copy of the one file, which the go command lays over the checkout.
+// Run it from the root of the module. An argument selects the guards whose name contains it.
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// A mutant replaces the one occurrence of guard in file.
+type mutant struct{ name, file, guard, without string }
+
+func main() {
+	var selected string
+	if len(os.Args) > 1 {
+		selected = os.Args[1]
+	}
+	caught, missed := 0, 0
+	sound := map[string]bool{}
+	for _, m := range mutants() {
+		if !strings.Contains(m.name, selected) {
+			continue
+		}
+		if !sound[m.tests()] { // or any failure would count as a catch
+			if output, err := exec.Command("go", "test", m.tests()).CombinedOutput(); err != nil {
+				fmt.Printf("the tests fail with every guard in place:\n%s", output)
+				os.Exit(1)
+			}
+			sound[m.tests()] = true
+		}
+		if test, err := m.try(); err != nil {
+			fmt.Printf("MISSED  %s: %v\n", m.name, err)
+			missed++
+		} else {
+			fmt.Printf("caught  %s: %s\n", m.name, test)
+			caught++
+		}
+	}
+	if fmt.Printf("%d caught, %d missed\n", caught, missed); missed > 0 || caught == 0 {
+		os.Exit(1)
+	}
+}
+
+func (m mutant) tests() string { return "./" + filepath.Dir(m.file) }
+
+func (m mutant) apply(root string) ([]byte, error) {
+	source, err := os.ReadFile(filepath.Join(root, m.file))
+	if n := bytes.Count(source, []byte(m.guard)); err == nil && n != 1 {
+		err = fmt.Errorf("%s has %q %d times, not once", m.file, m.guard, n)
+	}
+	return bytes.Replace(source, []byte(m.guard), []byte(m.without), 1), err
+}
+
+// try returns the name of a test that fails without the guard.
+func (m mutant) try() (test string, err error) {
+	source, err := m.apply(".")
+	if err != nil {
+		return "", err
+	}
+	scratch, err := os.MkdirTemp("", "mutant")
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	copied, overlay := filepath.Join(scratch, "copy.go"), filepath.Join(scratch, "overlay.json")
+	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {m.file: copied}})
+	if err = errors.Join(err, os.WriteFile(copied, source, 0o600), os.WriteFile(overlay, mapping, 0o600)); err != nil {
+		return "", err
+	}
+	for _, which := range []string{"-skip=TestExplore", "-run=TestExplore"} { // the quick ones first
+		output, err := exec.Command("go", "test", "-vet=off", "-failfast", "-timeout=5m", "-overlay="+overlay, which, m.tests()).CombinedOutput()
+		if failed := regexp.MustCompile(`--- FAIL: (\S+)`).FindAllSubmatch(output, -1); failed != nil {
+			return string(failed[len(failed)-1][1]), nil
+		}
+		if err != nil {
+			return "", fmt.Errorf("no test failed, but go test did: %w\n%s", err, output)
+		}
+	}
+	return "", errors.New("every test passes")
+}
