@@ -43,12 +43,18 @@ func (c *Config) complete() error {
 	switch {
 	case c.Store == nil:
 		return errors.New("the Config has no Store")
-	case c.Gone == nil:
-		return errors.New("the Config has no Gone function")
 	case c.NodeUnpublish == nil && c.ControllerUnpublish == nil && !c.DryRun:
 		return errors.New("the Config needs NodeUnpublish or ControllerUnpublish")
 	case c.Timeout < 0, c.Workers < 0:
 		return errors.New("the Config's Timeout and Workers must not be negative")
 	}
 	return nil
+}
+
+// completeForReaping is complete for the callers that must ask about holders.
+func (c *Config) completeForReaping() error {
+	if c.Store != nil && c.Gone == nil {
+		return errors.New("the Config has no Gone function")
+	}
+	return c.complete()
 }

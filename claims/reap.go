@@ -16,7 +16,7 @@ import (
 //
 // RBAC, with a [ConfigMapStore]: get, list, patch and delete on configmaps; and what Gone needs.
 func ReapOnStart(ctx context.Context, cfg Config) (Report, error) {
-	if err := cfg.complete(); err != nil {
+	if err := cfg.completeForReaping(); err != nil {
 		return Report{}, err
 	}
 	var (

@@ -19,7 +19,7 @@ import (
 //
 // RBAC, with a [ConfigMapStore]: get, patch and delete on configmaps.
 func Release(ctx context.Context, cfg Config, volume string, holder Holder) error {
-	cfg.Gone = func(context.Context, Holder) (bool, error) { return true, nil }
+	cfg.Gone = nil // the caller's word stands in for it
 	if err := errors.Join(cfg.complete(), checkVolume(volume)); err != nil {
 		return err
 	}
@@ -97,6 +97,10 @@ func (r *release) run(ctx context.Context) (Result, error) {
 }
 
 func (r *release) holderGone(ctx context.Context) (bool, error) {
+	if r.Gone == nil {
+		r.reason = "its release was asked for"
+		return true, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	switch gone, err := r.Gone(ctx, r.claim.Holder); {

@@ -30,7 +30,7 @@ type Watcher struct {
 
 // NewWatcher checks its arguments and returns a Watcher that is not yet running.
 func NewWatcher(cfg Config, schedule Schedule) (*Watcher, error) {
-	if err := cfg.complete(); err != nil {
+	if err := cfg.completeForReaping(); err != nil {
 		return nil, err
 	}
 	if min(schedule.RetryStart, schedule.RetryMax, schedule.Sweep) < 0 {

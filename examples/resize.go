@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/internal/fixture"
@@ -34,11 +35,8 @@ func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() strin
 			if guarded {
 				return resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated)
 			}
-			patch := fmt.Appendf(nil, `{"status":{"conditions":%s,"capacity":%s}}`, fixture.Must(json.Marshal(conditions)), fixture.Must(json.Marshal(capacity)))
-			if len(conditions) > 0 {
-				patch = fmt.Appendf(nil, `{"status":{"conditions":%s}}`, fixture.Must(json.Marshal(conditions)))
-			}
-			return pvcs.Patch(ctx, old.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+			patch := fixture.Must(strategicpatch.CreateTwoWayMergePatch(fixture.Must(json.Marshal(old)), fixture.Must(json.Marshal(updated)), old))
+			return pvcs.Patch(ctx, old.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 		}
 
 		pvc, err := fixture.Cached(ctx, pvcs)("data")

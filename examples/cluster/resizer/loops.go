@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -64,8 +65,14 @@ func (l loops) announce(before, after *corev1.PersistentVolumeClaim) {
 	}
 }
 
-func infeasible(pvc *corev1.PersistentVolumeClaim) bool {
-	return pvc.Status.ModifyVolumeStatus != nil && pvc.Status.ModifyVolumeStatus.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible
+// wake queues the claims that may be waiting for a new class.
+func (l loops) wake(queue *sidecar.Queue, class string) {
+	all, _ := l.pvcs.List(labels.Everything())
+	for _, pvc := range all {
+		if pv, _ := l.pvs.Get(pvc.Spec.VolumeName); resize.PlanModification(pvc, pv, nil).Class == class {
+			queue.Add(cache.MetaObjectToName(pvc).String())
+		}
+	}
 }
 
 func serves(list *metav1.APIResourceList, resource string) bool {

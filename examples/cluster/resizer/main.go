@@ -12,7 +12,6 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -69,15 +68,9 @@ func run(ctx context.Context, o *sidecar.Options) error {
 		resizer.ModifyVolume, resizer.CachedClass = d.modify, classes.Lister().Get
 		modifications := l.queue(resizer.Modify, "VolumeModifyFailed")
 		queues = append(queues, modifications)
-		err = sidecar.OnChange(classes.Informer(), func(old, _ *storagev1.VolumeAttributesClass) {
-			if old != nil {
-				return
-			}
-			all, _ := l.pvcs.List(labels.Everything()) // any of them may be waiting for this class
-			for _, pvc := range all {
-				if pvc.Spec.VolumeAttributesClassName != nil && !infeasible(pvc) {
-					modifications.Add(cache.MetaObjectToName(pvc).String())
-				}
+		err = sidecar.OnChange(classes.Informer(), func(old, class *storagev1.VolumeAttributesClass) {
+			if old == nil {
+				l.wake(modifications, class.Name)
 			}
 		})
 	}
