@@ -60,7 +60,7 @@ func FinishAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttach
 		size += len(key) + len(value)
 	}
 	if size > maxMetadata {
-		return nil, fmt.Errorf("%s: %w: %d bytes, and the server takes %d", object.Describe(begun), errMetadataTooLarge, size, maxMetadata)
+		return nil, fmt.Errorf("%s: %w: %d bytes, and the server takes %d", object.Describe(begun), ErrMetadataTooLarge, size, maxMetadata)
 	}
 	return recordStatus(ctx, vas, begun, func(va *storagev1.VolumeAttachment) error {
 		if err := sameAttach(begun, va); err != nil {
@@ -71,7 +71,9 @@ func FinishAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttach
 	})
 }
 
-var errMetadataTooLarge = errors.New("the attachment metadata is too large")
+// ErrMetadataTooLarge is wrapped by the error of a [FinishAttach] with more than the server's
+// 256 KiB of metadata. Pass that error to [FailAttach].
+var ErrMetadataTooLarge = errors.New("the attachment metadata is too large")
 
 // FailAttach records why an attach failed, shortened to fit, with the error's gRPC code if it has
 // one. The finalizer stays, as the volume may be attached all the same. It reapplies after an

@@ -22,8 +22,8 @@ type ControllerClient interface {
 
 // Attach creates the VolumeAttachment of pv on a node, waits until it is attached, and only then
 // reports it on the Node. If an earlier one is still terminating, it waits for that to go first.
-// Give ctx a deadline. An error before the report leaves the attachment uncertain. After any
-// error, call Attach again or [Tracker.Detach].
+// Give ctx a deadline. [ErrInUse] changes nothing. After any other error the volume may be
+// attached: call Attach again, or [Tracker.Detach].
 //
 // A pv is multi-node if it has the access mode ReadWriteMany or ReadOnlyMany.
 //

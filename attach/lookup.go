@@ -20,7 +20,7 @@ func (a *Attacher) volume(va *storagev1.VolumeAttachment) (spec *corev1.Persiste
 			err = object.Check(pv)
 		}
 		if err != nil {
-			return nil, nil, fmt.Errorf("read PersistentVolume %q: %w", *name, err)
+			return nil, nil, notCached("PersistentVolume", *name, err)
 		}
 		spec = &pv.Spec
 	}
@@ -34,7 +34,7 @@ func (a *Attacher) volume(va *storagev1.VolumeAttachment) (spec *corev1.Persiste
 func (a *Attacher) nodeID(va *storagev1.VolumeAttachment) (string, error) {
 	csiNode, err := a.CachedCSINode(va.Spec.NodeName)
 	if err != nil {
-		return "", fmt.Errorf("read CSINode %q: %w", va.Spec.NodeName, err)
+		return "", notCached("CSINode", va.Spec.NodeName, err)
 	}
 	if csiNode != nil {
 		for _, driver := range csiNode.Spec.Drivers {
@@ -44,4 +44,9 @@ func (a *Attacher) nodeID(va *storagev1.VolumeAttachment) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("the driver %q is not registered on CSINode %q", a.Driver, va.Spec.NodeName)
+}
+
+// notCached does not wrap err, whose NotFound would read as the VolumeAttachment being gone.
+func notCached(kind, name string, err error) error {
+	return fmt.Errorf("read %s %q: %s", kind, name, err.Error())
 }

@@ -59,7 +59,7 @@ func (a *Attacher) recordPublish(ctx context.Context, begun *storagev1.VolumeAtt
 	var written *storagev1.VolumeAttachment
 	var err error
 	if failure == nil {
-		if written, err = FinishAttach(ctx, a.Attachments, begun, metadata); errors.Is(err, errMetadataTooLarge) {
+		if written, err = FinishAttach(ctx, a.Attachments, begun, metadata); errors.Is(err, ErrMetadataTooLarge) {
 			failure = err
 		}
 	}

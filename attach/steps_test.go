@@ -152,7 +152,9 @@ func TestWhatStopsAnAttachIsRecorded(t *testing.T) {
 		r, _ := rig(t)
 		a := r.Attacher()
 		spoil(r, a)
-		require.ErrorContains(t, a.Sync(t.Context(), r.Name), want)
+		err := a.Sync(t.Context(), r.Name)
+		require.ErrorContains(t, err, want)
+		assert.False(t, preconditions.IsGone(err))
 		assert.Contains(t, r.VA().Status.AttachError.Message, want)
 	}
 	require.ErrorContains(t, (&attach.Attacher{}).Sync(t.Context(), "va"), "needs Attachments")

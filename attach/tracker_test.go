@@ -97,6 +97,26 @@ func TestASlowReportCannotLandAfterALaterOne(t *testing.T) {
 	})
 }
 
+func TestRequestsOfTheController(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, client := rig(t)
+		tracker, vas, nodes := trackerOf(), client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes()
+		attacher := r.Attacher()
+		attacher.Attachments, attacher.Volumes = r.VAs, r.PVs
+		syncSoon := func() { time.AfterFunc(time.Second, func() { assert.NoError(t, attacher.Sync(t.Context(), r.Name)) }) }
+		fixture.Delete(r.VAs, r.Name)
+
+		syncSoon()
+		require.NoError(t, tracker.Attach(t.Context(), vas, nodes, fixture.Get(r.PVs, r.Volume), r.Volume))
+		assert.Equal(t, []string{"create volumeattachments", "list volumeattachments", "watch volumeattachments", "get nodes", "patch nodes/status"}, fixture.Requests(client))
+		syncSoon()
+		require.NoError(t, tracker.Detach(t.Context(), vas, nodes, attach.Attachment{Handle: r.Volume, Node: r.Volume}))
+		assert.Equal(t, []string{
+			"get nodes", "patch nodes/status", "get volumeattachments", "delete volumeattachments", "list volumeattachments", "watch volumeattachments",
+		}, fixture.Requests(client))
+	})
+}
+
 func TestLoadTrackerKeepsWhatEitherSideMentions(t *testing.T) {
 	c := fakeapi.New().Client()
 	fixture.Node(c, "n")

@@ -45,7 +45,7 @@ func NeedsRelease(pv *corev1.PersistentVolume, driver string) bool {
 
 // ReleasePVs removes the driver's finalizer from each candidate that [NeedsRelease] and that none
 // of the driver's VolumeAttachments names. One live, paged listing serves the whole batch: a cache
-// could lack an attachment that still needs its volume. One failure does not stop the others.
+// could lack an attachment that still needs its volume. One failed write does not stop the others.
 // Call it again when a VolumeAttachment goes.
 //
 // RBAC: list on volumeattachments; get and patch on persistentvolumes.

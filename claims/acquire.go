@@ -14,7 +14,7 @@ import (
 // holder in the way, if the modes clash or a release is under way on the same node. A claim counts
 // until it is freed. Acquiring again with another node name, mode or attributes is refused too.
 //
-// RBAC, with a [ConfigMapStore]: get, create and patch on configmaps.
+// RBAC, with [NewConfigMapStore]: get, create and patch on configmaps.
 func Acquire(ctx context.Context, store Store, volume string, claim Claim) error {
 	claim.Checkpoint, claim.Acquired, claim.Release = Held, 1, ""
 	err := errors.Join(checkVolume(volume), claim.check())

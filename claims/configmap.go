@@ -33,7 +33,7 @@ type ConfigMapClient interface {
 	preconditions.Deleter
 }
 
-// ConfigMapStore returns a durable [Store] that keeps one ConfigMap for each volume, in the
+// NewConfigMapStore returns a durable [Store] that keeps one ConfigMap for each volume, in the
 // namespace that configMaps is bound to. Several drivers can share a namespace. Nothing else may
 // write these ConfigMaps.
 //
@@ -41,7 +41,7 @@ type ConfigMapClient interface {
 // that, [Acquire] fails with [ErrFull], and releases still work.
 //
 // RBAC: get, list, watch, create, patch and delete on configmaps in that namespace.
-func ConfigMapStore(configMaps ConfigMapClient, driver string) (Store, error) {
+func NewConfigMapStore(configMaps ConfigMapClient, driver string) (Store, error) {
 	if configMaps == nil {
 		return nil, errors.New("the ConfigMap client is nil")
 	}

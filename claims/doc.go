@@ -22,5 +22,5 @@
 //
 // Both unpublish calls may be repeated, so they must be idempotent. The driver must not let an
 // unpublish overtake a publish that it has under way; CSI already asks for one operation at a time
-// on a volume. [ConfigMapStore] holds about 3,000 claims for each volume.
+// on a volume. The durable store holds about 3,000 claims for each volume.
 package claims

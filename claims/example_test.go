@@ -10,7 +10,7 @@ import (
 
 func ExampleReapOnStart() {
 	ctx, client := context.Background(), fakeapi.New().Client()
-	store, _ := claims.ConfigMapStore(client.CoreV1().ConfigMaps("csi"), "disk.example.com")
+	store, _ := claims.NewConfigMapStore(client.CoreV1().ConfigMaps("csi"), "disk.example.com")
 
 	// A Pod took a disk, and was deleted while there was no leader.
 	pod := claims.Holder{Kind: "Pod", Namespace: "shop", Name: "db-0", UID: "5f2c"}

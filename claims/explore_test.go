@@ -30,7 +30,7 @@ type stage struct {
 }
 
 func configMapStore(c kubernetes.Interface) claims.Store {
-	return fixture.Must(claims.ConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
+	return fixture.Must(claims.NewConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
 }
 
 func (s *stage) claim(holder int) claims.Claim {

@@ -14,7 +14,7 @@ import (
 // released, kept and failed, and why, even when there is an error. The error is nil only if the
 // pass reached the end of the store and no [Outcome] has an error.
 //
-// RBAC, with a [ConfigMapStore]: get, list, patch and delete on configmaps; and what Gone needs.
+// RBAC, with [NewConfigMapStore]: get, list, patch and delete on configmaps; and what Gone needs.
 func ReapOnStart(ctx context.Context, cfg Config) (Report, error) {
 	if err := cfg.completeForReaping(); err != nil {
 		return Report{}, err
@@ -90,5 +90,5 @@ func (c *Config) reapRecord(ctx context.Context, record Record, emit func(Outcom
 }
 
 func unread(volume string, err error) Outcome {
-	return Outcome{Volume: volume, Result: Failed, Reason: "it was not read", Err: err}
+	return Outcome{Volume: volume, Verdict: Failed, Reason: "it was not read", Err: err}
 }

@@ -148,6 +148,15 @@ func TestAcquiringAfterTheLivenessCheckDefeatsTheRelease(t *testing.T) {
 	assert.Empty(t, b.taken())
 }
 
+func TestAcquiringAgainDefeatsTheRestOfARelease(t *testing.T) {
+	b := newBackend(&claims.MemoryStore{})
+	b.acquire(t, "v", job("back", "n1"))
+	b.acquire(t, "v", job("back", "n2"))
+	b.onCall = func(string) error { return claims.Acquire(t.Context(), b.Store, "v", job("back", "n2")) }
+	require.ErrorIs(t, claims.Release(t.Context(), b.Config, "v", job("back", "n1").Holder), claims.ErrConflict)
+	assert.Len(t, b.taken(), 2)
+}
+
 func TestALateCheckpointDoesNotLandOnALaterRelease(t *testing.T) {
 	store := &claims.MemoryStore{}
 	late, other, claim := newBackend(store), newBackend(store), job("dead", "n")
@@ -235,6 +244,15 @@ func TestAPassWithNothingToReleaseOnlyLists(t *testing.T) {
 	assert.Equal(t, 1001, report.KeptTotal)
 	assert.Len(t, report.Kept, 1000)
 	assert.Equal(t, strings.Repeat(",list configmaps", 5), ","+strings.Join(fixture.Requests(client), ","))
+}
+
+func TestRequestsForAClaimsLife(t *testing.T) {
+	client := fakeapi.New().Client()
+	b := newBackend(configMapStore(client))
+	b.acquire(t, "v", job("dead", "n"))
+	assert.Equal(t, []string{"get configmaps", "create configmaps"}, fixture.Requests(client))
+	fixture.Must(claims.ReapOnStart(t.Context(), b.Config))
+	assert.Equal(t, []string{"list configmaps", "patch configmaps", "patch configmaps", "delete configmaps"}, fixture.Requests(client))
 }
 
 func TestVolumeAttachmentGone(t *testing.T) {

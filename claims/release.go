@@ -14,10 +14,11 @@ import (
 
 // Release releases a holder's claims on a volume, without asking whether it is gone, or resumes
 // their release. Having none is success. After an error, call it again, or leave the rest to a
-// [Watcher] or the next [ReapOnStart]. If the holder acquires again meanwhile, its claim stays and
-// the error wraps [ErrConflict].
+// [Watcher] or the next [ReapOnStart]. If the holder renews a claim before its first checkpoint, that
+// claim stays and the error wraps [ErrConflict]. One that it makes anew meanwhile, after another
+// caller has freed the old, may be released in its place.
 //
-// RBAC, with a [ConfigMapStore]: get, patch and delete on configmaps.
+// RBAC, with [NewConfigMapStore]: get, patch and delete on configmaps.
 func Release(ctx context.Context, cfg Config, volume string, holder Holder) error {
 	cfg.Gone = nil // the caller's word stands in for it
 	if err := errors.Join(cfg.complete(), checkVolume(volume)); err != nil {
@@ -36,7 +37,7 @@ func Release(ctx context.Context, cfg Config, volume string, holder Holder) erro
 			continue
 		}
 		outcome := cfg.reapClaim(ctx, &record, claim)
-		if outcome.Result == Kept && outcome.Err == nil {
+		if outcome.Verdict == Kept && outcome.Err == nil {
 			outcome.Err = ErrConflict
 		}
 		if problems.add(outcome); cfg.Observe != nil {
@@ -65,10 +66,10 @@ type release struct {
 func (c *Config) reapClaim(ctx context.Context, record *Record, claim Claim) Outcome {
 	r := release{Config: c, record: record, claim: claim, reason: "its release had begun"}
 	result, err := r.run(ctx)
-	return Outcome{Volume: record.Volume, Claim: r.claim, Result: result, Reason: r.reason, Err: err}
+	return Outcome{Volume: record.Volume, Claim: r.claim, Verdict: result, Reason: r.reason, Err: err}
 }
 
-func (r *release) run(ctx context.Context) (Result, error) {
+func (r *release) run(ctx context.Context) (Verdict, error) {
 	for {
 		i := r.record.index(r.claim)
 		if i < 0 || r.claim.Release != "" && r.record.Claims[i].Release != r.claim.Release {
@@ -77,7 +78,7 @@ func (r *release) run(ctx context.Context) (Result, error) {
 		}
 		stored := r.record.Claims[i]
 		if stored.Checkpoint == Held {
-			if r.conflicts > 0 && stored.Acquired != r.claim.Acquired {
+			if stored.Acquired != r.claim.Acquired {
 				r.reason = "it was acquired again"
 				return Kept, nil
 			}

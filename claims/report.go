@@ -2,34 +2,34 @@ package claims
 
 import "fmt"
 
-// A Result is what became of a claim.
-type Result int
+// A Verdict is what became of a claim.
+type Verdict int
 
 const (
 	// Kept means that the holder is alive, or is not known to be gone.
-	Kept Result = iota
+	Kept Verdict = iota
 	// Released means that the claim is freed, or in a dry run that it would be.
 	Released
 	// Failed means that the release has stopped at a checkpoint, or the record cannot be read.
 	Failed
 )
 
-func (r Result) String() string { return nameOf(r, []string{"kept", "released", "failed"}) }
+func (v Verdict) String() string { return nameOf(v, []string{"kept", "released", "failed"}) }
 
 // An Outcome is what became of one claim, and why. A failure that concerns a whole record has no
 // Claim, and one that concerns the whole store has no Volume either.
 type Outcome struct {
 	Volume string
 	// Claim has the last checkpoint that it is known to have reached.
-	Claim  Claim
-	Result Result
-	Reason string
+	Claim   Claim
+	Verdict Verdict
+	Reason  string
 	// Err is set for a failure, and for a claim that was kept because its liveness check failed.
 	Err error
 }
 
 func (o Outcome) String() string {
-	text := fmt.Sprintf("%v: %s", o.Result, o.Reason)
+	text := fmt.Sprintf("%v: %s", o.Verdict, o.Reason)
 	if o.Claim.Holder != (Holder{}) {
 		text = fmt.Sprintf("%v: %s", o.Claim.Holder, text)
 	}
@@ -54,7 +54,7 @@ type Report struct {
 
 func (r *Report) add(o Outcome) {
 	const maxKept = 1000
-	switch o.Result {
+	switch o.Verdict {
 	case Released:
 		r.Released = append(r.Released, o)
 	case Failed:

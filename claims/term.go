@@ -95,7 +95,7 @@ func (t *term) subscribe(ctx context.Context, tried func()) {
 				t.backoff.Forget(subscribeKey)
 			}
 		} else if ctx.Err() == nil {
-			t.observe(Outcome{Result: Failed, Reason: "the store cannot be watched", Err: err})
+			t.observe(Outcome{Verdict: Failed, Reason: "the store cannot be watched", Err: err})
 		}
 		select {
 		case <-ctx.Done():

@@ -65,8 +65,8 @@ func (w *Watcher) Run(ctx context.Context) {
 }
 
 // Notify says that a holder may have stopped. Call it from an informer that is running before Run
-// starts. It does not block. It ends the backoff of that holder's volumes. Outside a term it does
-// nothing, since the next term's pass will find the claim.
+// starts. It does not block. It ends the backoff of the volumes on which the watcher has seen
+// that holder. Outside a term it does nothing, since the next term's pass will find the claim.
 func (w *Watcher) Notify(holder Holder) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -85,7 +85,7 @@ func TestAFailingReleaseKeepsItsBackoff(t *testing.T) {
 			return nil
 		}
 		b.Observe = func(o claims.Outcome) {
-			if o.Result == claims.Failed {
+			if o.Verdict == claims.Failed {
 				failures.Add(1)
 			}
 		}

@@ -18,7 +18,7 @@ func droppedRelease(api *fakeapi.Server, guarded bool) (explore.World, func() st
 	d := disk{attached: true}
 	config := func(client kubernetes.Interface) claims.Config {
 		return claims.Config{
-			Store:               fixture.Must(claims.ConfigMapStore(client.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)),
+			Store:               fixture.Must(claims.NewConfigMapStore(client.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)),
 			Gone:                claims.PodGone(client.CoreV1().Pods),
 			ControllerUnpublish: func(ctx context.Context, _ string, _ claims.Claim) error { return d.unpublish(ctx) },
 			Workers:             1,

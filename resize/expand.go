@@ -13,7 +13,8 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-var errTooSmall = errors.New("the driver reports less than it was asked for")
+// ErrTooSmall is wrapped by the error of a [FinishExpansion] whose size is below the attempt's.
+var ErrTooSmall = errors.New("the driver reports less than it was asked for")
 
 // BeginExpansion authorises the call that [PlanExpansion] asks for, in a write that is tried once.
 // Call it before every retry too. If the plan is to do nothing, the error is
@@ -52,7 +53,7 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 }
 
 // FinishExpansion records the driver's answer, first on the volume and then on the claim, and
-// returns the server's copy of the claim. A size below the attempt's is an error before any write:
+// returns the server's copy of the claim. A size below the attempt's is [ErrTooSmall], before any write:
 // pass that error to [FailExpansion]. A node step that the volume already records stays owed,
 // whatever this answer says.
 //
@@ -62,7 +63,7 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 		return nil, err
 	}
 	if less(size, attempt.Size) {
-		return nil, fmt.Errorf("%s: %w: %s, not %s", object.Describe(attempt.Claim), errTooSmall, size.String(), attempt.Size.String())
+		return nil, fmt.Errorf("%s: %w: %s, not %s", object.Describe(attempt.Claim), ErrTooSmall, size.String(), attempt.Size.String())
 	}
 	pv, err := growVolume(ctx, pvs, attempt, size, nodeStep)
 	if err != nil {
@@ -86,8 +87,11 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
 	kind := expansionKind(driverErr)
-	if err := attempt.checkFail(driverErr); err != nil || kind == MayBeRunning {
-		return attempt.Claim, kind, err
+	if err := attempt.checkFail(driverErr); err != nil {
+		return nil, kind, err
+	}
+	if kind == MayBeRunning {
+		return attempt.Claim, kind, nil
 	}
 	pvc, err := attempt.record(ctx, pvcs, Attempt.sameExpansionAttempt, func(d draft) {
 		if kind == Infeasible {

@@ -47,7 +47,7 @@ func (f *Failure) Unwrap() error { return f.Err }
 
 func expansionKind(err error) FailureKind {
 	switch code := drivererr.CodeOf(err); {
-	case errors.Is(err, errTooSmall):
+	case errors.Is(err, ErrTooSmall):
 		return Final
 	case code == drivererr.InvalidArgument, code == drivererr.NotFound, code == drivererr.OutOfRange:
 		return Infeasible

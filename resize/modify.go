@@ -36,12 +36,12 @@ func BeginModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persis
 	return Attempt{Claim: pvc, Volume: pv, Class: plan.Class}, nil
 }
 
-// DeferModification writes what [PlanModification] asks for when that is not a call: that the
+// SkipModification writes what [PlanModification] asks for when that is not a call: that the
 // claim waits for its class, or no longer wants one. The write is tried once. For any other plan
 // it returns pvc and makes no request.
 //
 // RBAC: patch on persistentvolumeclaims/status.
-func DeferModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, classExists func(name string) bool) (*corev1.PersistentVolumeClaim, error) {
+func SkipModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, classExists func(name string) bool) (*corev1.PersistentVolumeClaim, error) {
 	if err := object.Check(pvc, pv); err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // ExpandOnNode runs the node's steps around a call that expands the file system, and returns the
-// claim as it leaves it. If no node step is owed it does nothing. Pass a pv that was read after
+// latest copy of the claim. If no node step is owed it does nothing. Pass a pv that was read after
 // pvc. The timeout bounds the call together with the request that authorises it. A driver's error
 // comes back as a [*Failure].
 //
@@ -93,8 +93,11 @@ func FinishNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt)
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
 	kind := expansionKind(driverErr)
-	if err := attempt.checkFail(driverErr); err != nil || kind == MayBeRunning {
-		return attempt.Claim, kind, err
+	if err := attempt.checkFail(driverErr); err != nil {
+		return nil, kind, err
+	}
+	if kind == MayBeRunning {
+		return attempt.Claim, kind, nil
 	}
 	pvc, err := attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) {
 		if kind == Infeasible {

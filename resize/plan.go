@@ -16,9 +16,9 @@ const (
 	Nothing Action = iota
 	// Call the driver, after the Begin step.
 	Call
-	// MarkPending records that a modification waits for its class: see [DeferModification].
+	// MarkPending records that a modification waits for its class: see [SkipModification].
 	MarkPending
-	// Cancel drops the ModifyingVolume condition: see [DeferModification].
+	// Cancel drops the ModifyingVolume condition: see [SkipModification].
 	Cancel
 )
 

@@ -37,8 +37,8 @@ type Resizer struct {
 }
 
 // Expand makes one attempt at the expansion that [PlanExpansion] asks for, in three requests, and
-// returns the claim as it leaves it. If none is due, it calls [DropPreResizeCapacity]. A driver's
-// error comes back as a [*Failure]. Retry any error with backoff.
+// returns the latest copy of the claim. If none is due, it calls [DropPreResizeCapacity]. A driver's
+// error comes back as a [*Failure]. Retry any error with backoff; the claim may then be nil.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
@@ -66,7 +66,7 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 		size, nodeStep, err = r.ExpandVolume(call, attempt)
 	}
 	if err == nil {
-		if pvc, err = FinishExpansion(ctx, pvcs, pvs, attempt, size, nodeStep); !errors.Is(err, errTooSmall) {
+		if pvc, err = FinishExpansion(ctx, pvcs, pvs, attempt, size, nodeStep); !errors.Is(err, ErrTooSmall) {
 			return pvc, err
 		}
 	}
@@ -75,9 +75,8 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 }
 
 // Modify makes one attempt at the modification that [PlanModification] asks for, in three requests,
-// and returns the claim as it leaves it. If the class is missing, it marks the claim as pending:
-// call it again when a class is created. A driver's error comes back as a [*Failure]. Retry any
-// error with backoff.
+// and returns what [Resizer.Expand] would. If the class is missing, it marks the claim as pending:
+// call it again when a class is created.
 //
 // RBAC: as for [Resizer.Expand].
 func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
@@ -93,7 +92,7 @@ func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 	}
 	exists := func(string) bool { return class != nil }
 	if PlanModification(pvc, pv, exists).Action != Call {
-		return DeferModification(ctx, pvcs, pvc, pv, exists)
+		return SkipModification(ctx, pvcs, pvc, pv, exists)
 	}
 
 	call, cancel := context.WithTimeout(ctx, r.Timeout)

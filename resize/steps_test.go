@@ -134,6 +134,18 @@ func TestADriverThatExpandsOnlyOnTheNode(t *testing.T) {
 	r.Expect("[node:9Gi node:2Gi]", "pv=9Gi claim=2Gi")
 }
 
+func TestADriverThatExpandsOnlyOffline(t *testing.T) {
+	r, _ := rig(t)
+	r.Request("2Gi")
+	r.Err = fixture.StatusError(drivererr.FailedPrecondition)
+	var failure *resize.Failure
+	require.ErrorAs(t, r.Expand(), &failure)
+	assert.Equal(t, resize.InUse, failure.Kind)
+	r.Err = nil
+	require.NoError(t, r.Expand())
+	r.Expect("[2Gi 2Gi]", "pv=2Gi claim=2Gi")
+}
+
 func TestALateNodeAnswerMeetsTheNextExpansion(t *testing.T) {
 	for _, old := range []bool{false, true} {
 		r := hazards.NewResizeRig(t, cluster(old))

@@ -36,7 +36,7 @@ func (r *claimsRig) reap(want, calls string) error {
 func Claims(t *testing.T, c Cluster) {
 	ctx, pods := t.Context(), c.Admin.CoreV1().Pods(fixture.Namespace)
 	storeOf := func(driver string) claims.Store {
-		return fixture.Must(claims.ConfigMapStore(c.Subject.CoreV1().ConfigMaps(fixture.Namespace), driver))
+		return fixture.Must(claims.NewConfigMapStore(c.Subject.CoreV1().ConfigMaps(fixture.Namespace), driver))
 	}
 	claimOf := func(pod *corev1.Pod) claims.Claim {
 		return claims.Claim{Holder: claims.Holder{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, NodeID: "m1", Mode: claims.SingleNode}
@@ -97,6 +97,12 @@ func Claims(t *testing.T, c Cluster) {
 		fails(t, r.reap("[0 0 1]", "[node]"), saying("no route"))
 		r.nodeErr = fmt.Errorf("m1: %w", claims.ErrNodeGone)
 		ok(t, r.reap("[1 0 0]", "[node node m1]"))
+	})
+	run("a record is made of characters that JSON escapes", func(t *testing.T, r *claimsRig) {
+		claim := claimOf(r.pod)
+		claim.Attributes = map[string]string{"json": strings.Repeat(`"`, 500_000)}
+		ok(t, claims.Acquire(ctx, r.Store, "quoted", claim))
+		ok(t, claims.Release(ctx, r.Config, "quoted", claim.Holder))
 	})
 	run("a full record refuses an acquire and takes every release", func(t *testing.T, r *claimsRig) {
 		ordinary := func(i int) claims.Claim {

@@ -54,9 +54,12 @@ func appendString(buf []byte, s string) []byte {
 	const hex = "0123456789abcdef"
 	buf = append(buf, '"')
 	for _, c := range []byte(s) {
-		if c < ' ' || c == '"' || c == '\\' {
+		switch {
+		case c < ' ':
 			buf = append(buf, '\\', 'u', '0', '0', hex[c>>4], hex[c&0xf])
-		} else {
+		case c == '"', c == '\\': // the short form keeps a patch of 1 MiB of JSON within the server's 3 MiB
+			buf = append(buf, '\\', c)
+		default:
 			buf = append(buf, c)
 		}
 	}

@@ -12,11 +12,11 @@ import (
 	"github.com/csistate/csistate/internal/apiserver"
 )
 
-// An operation is a request, the second step of a delete, or a declared step.
+// An operation is a request, the second step of a delete, a declared step, or the end of a pass.
 type operation struct {
-	request   clienttesting.Action
-	midDelete bool
-	step      string
+	request         clienttesting.Action
+	midDelete, idle bool
+	step            string
 }
 
 func (op operation) reads() bool {
@@ -32,6 +32,9 @@ func (op operation) sum(seed maphash.Seed) uint64 {
 
 func (p *process) request(action clienttesting.Action) (obj runtime.Object, err error) {
 	s := p.schedule
+	if p.inStep {
+		return s.server.Do(action, nil)
+	}
 	c := p.park(operation{request: action})
 	switch c.fault {
 	case Fail:
@@ -70,7 +73,9 @@ func (p *process) step(name string, f func() error, answer func() uint64) (err e
 		line, requests := len(s.trace)-1, s.server.Requests()
 		present, _ := s.server.Sums()
 		learnt = s.memory()
+		p.inStep = true
 		err = f()
+		p.inStep = false
 		if p.stopped.Load() { // f blocked, and the schedule has been given up
 			return err
 		}

@@ -18,7 +18,8 @@ type process struct {
 	cancel   context.CancelFunc
 
 	waiting operation // what it is about to do
-	begun   bool      // whether it has made a step in this pass
+	inStep  bool
+	begun   bool // whether it has made a step in this pass
 	parked  chan operation
 	resume  chan choice // closed to stop it
 	ended   chan struct{}
@@ -45,6 +46,9 @@ func (s *schedule) start(a *actor) error {
 		}()
 		p.died = errExited
 		p.err = a.Run(ctx, apiserver.NewClient(p.request, refuseWatch))
+		if a.OnCrash != nil && !a.Reliable && !s.settled && s.Faults > 0 && s.Kinds&Crash != 0 {
+			p.park(operation{step: "end its pass", idle: true}) // a crash would still cost it its memory
+		}
 		p.died = nil
 	}()
 	return s.await(a)
@@ -89,8 +93,14 @@ func (s *schedule) await(a *actor) error {
 }
 
 // endPass forgets what the actor has seen, if World.State vouches for all that is left of it.
+// The next pass starts from that memory, and may keep some of it in variables of its own.
 func (s *schedule) endPass(a *actor, how Fault) {
-	if a.seen = apiserver.Mix(a.seen, uint64(how)); s.world.State != nil {
+	switch s.described = 0; {
+	case s.world.State == nil:
+		a.seen = apiserver.Mix(a.seen, uint64(how))
+	case a.runsLeft > 0:
+		a.seen = s.memory()
+	default:
 		a.seen = 0
 	}
 }
@@ -102,7 +112,6 @@ func (s *schedule) crash(a *actor) error {
 	if a.OnCrash != nil {
 		a.OnCrash()
 	}
-	s.described = 0
 	s.endPass(a, Crash)
 	return s.start(a)
 }

@@ -133,3 +133,57 @@ func TestExploreFindsEachOrderOfActorsThatLeaveNoTrace(t *testing.T) {
 		assert.ErrorContains(t, err, "found", fatal)
 	}
 }
+
+func create(name string) explore.Actor {
+	return explore.Actor{Name: name, Once: true, Run: func(_ context.Context, c kubernetes.Interface) error { fixture.Node(c, name); return nil }}
+}
+
+func exists(c kubernetes.Interface, name string) bool {
+	return fixture.Get(c.CoreV1().Nodes(), name) != nil
+}
+
+// In each of these worlds one schedule fails, through memory that is easy to lose sight of.
+func TestExploreSeesThroughMemory(t *testing.T) {
+	for name, world := range map[string]func(admin kubernetes.Interface, bad *bool) explore.World{
+		"a pass moves memory into a variable": func(_ kubernetes.Interface, bad *bool) explore.World {
+			pending := false
+			return explore.World{State: func() string { return fmt.Sprint(pending, *bad) }, Actors: []explore.Actor{create("x"), {
+				Name: "a", Once: true, Runs: 2, Run: func(_ context.Context, c kubernetes.Interface) error {
+					todo := pending
+					pending = false
+					if found := exists(c, "x"); todo {
+						*bad = found
+					} else {
+						pending = !found
+					}
+					return nil
+				},
+			}}}
+		},
+		"an invariant remembers an order": func(admin kubernetes.Interface, bad *bool) explore.World {
+			return explore.World{Actors: []explore.Actor{create("a"), create("b")}, Invariants: []func() error{func() error {
+				*bad = *bad || exists(admin, "b") && !exists(admin, "a")
+				return nil
+			}}}
+		},
+		"a crash follows the last step": func(_ kubernetes.Interface, bad *bool) explore.World {
+			published := false
+			return explore.World{Actors: []explore.Actor{{Name: "a", OnCrash: func() { *bad = published }, Run: stepper("", func() { published = true }).Run}}}
+		},
+		"a step makes a request": func(_ kubernetes.Interface, bad *bool) explore.World {
+			return explore.World{State: func() string { return fmt.Sprint(*bad) }, Actors: []explore.Actor{create("x"), {
+				Name: "a", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+					return explore.Step(ctx, "look", func() error { *bad = !exists(c, "x"); return nil })
+				},
+			}}}
+		},
+	} {
+		_, err := explore.Run(t.Context(), explore.Scenario{Faults: 1, Kinds: explore.Crash, Setup: func(api *fakeapi.Server) (explore.World, error) {
+			bad := false
+			w := world(api.Client(), &bad)
+			w.Goals = never(&bad)
+			return w, nil
+		}})
+		assert.ErrorIs(t, err, explore.ErrViolated, name)
+	}
+}

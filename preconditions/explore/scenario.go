@@ -39,7 +39,8 @@ type World struct {
 
 	// State, if set, describes everything outside the server that outlives an actor's run: a
 	// backend, a controller's memory, an invariant's. It lets the explorer prune far more, and
-	// whatever it leaves out can hide a failure. If it is nil, nothing is assumed.
+	// whatever it leaves out can hide a failure. If it is nil, schedules count as equivalent only
+	// if their writes and steps come in the same order.
 	State func() string
 }
 
@@ -62,8 +63,8 @@ type Actor struct {
 type Fault uint8
 
 const (
-	// Crash stops the actor before a request or step, and starts its pass again.
-	// Deferred functions run, but their requests and steps do not.
+	// Crash stops the actor before a request or step, or with OnCrash at the end of a pass, and
+	// starts the pass again. Deferred functions run, but their requests and steps do not.
 	Crash Fault = 1 << iota
 	// Fail answers a request or step with an error, without applying it.
 	Fail
@@ -76,9 +77,10 @@ const (
 type processKey struct{}
 
 // Step runs f as one step of the actor that owns ctx: a call to a backend, say, or a write to a
-// store. Others may run before it, and it may suffer a fault. Outside the explorer it just calls f.
+// store. Others may run before it, and it may suffer a fault. Requests and steps inside f are
+// part of it. Outside the explorer it just calls f.
 func Step(ctx context.Context, name string, f func() error) error {
-	if p, ok := ctx.Value(processKey{}).(*process); ok {
+	if p, ok := ctx.Value(processKey{}).(*process); ok && !p.inStep {
 		return p.step(name, f, nil)
 	}
 	return f()
@@ -88,7 +90,7 @@ func Step(ctx context.Context, name string, f func() error) error {
 // actor's. Step must assume that the actor has seen all of [World.State], so Call prunes far more.
 func Call[T comparable](ctx context.Context, name string, f func() (T, error)) (T, error) {
 	p, ok := ctx.Value(processKey{}).(*process)
-	if !ok {
+	if !ok || p.inStep {
 		return f()
 	}
 	var result, answered T

@@ -56,7 +56,8 @@ func (e *explorer) play(pick func(*schedule) (*choice, error)) (*schedule, error
 
 	err = s.interleave(pick)
 	if err == nil {
-		s.settled, err = true, s.settle()
+		s.settled = true
+		err = s.settle()
 	}
 	if stopErr := s.stopAll(); err == nil || errors.Is(err, errPruned) {
 		err = stopErr
@@ -165,8 +166,10 @@ func (s *schedule) take(c choice) (err error) {
 }
 
 func (s *schedule) checkInvariants() error {
-	if s.world.State != nil {
-		present, _ := s.server.Sums()
+	present, _ := s.server.Sums()
+	if s.world.State == nil && present != s.checked { // an invariant may remember what it has seen
+		s.checked, s.stepOrder = present, apiserver.Mix(s.stepOrder, present)
+	} else if s.world.State != nil {
 		now := apiserver.Mix(present, s.memory())
 		if now == s.checked {
 			return nil

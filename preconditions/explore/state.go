@@ -104,8 +104,10 @@ func (s *schedule) choices(i int) []choice {
 			choices = append(choices, choice{i, fault, missed})
 		}
 	}
-	offer(Fail, 0)
-	if !op.reads() {
+	if !op.idle {
+		offer(Fail, 0)
+	}
+	if !op.idle && !op.reads() {
 		offer(LoseReply, 0)
 	}
 	if a.process.begun || a.OnCrash != nil {

@@ -35,7 +35,7 @@ func newLedger(o *sidecar.Options, namespace string, do doFunc) (*ledger, error)
 	if err != nil {
 		return nil, err
 	}
-	store, err := claims.ConfigMapStore(client.CoreV1().ConfigMaps(namespace), driverName)
+	store, err := claims.NewConfigMapStore(client.CoreV1().ConfigMaps(namespace), driverName)
 	l := &ledger{client: client, do: do, volumes: keymutex.NewHashed(1024)}
 	l.Config = claims.Config{
 		Store:               store,

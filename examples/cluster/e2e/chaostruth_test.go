@@ -56,7 +56,7 @@ func (c *chaos) attachmentDifferences() (found []string) {
 			found = append(found, "the registration on "+node.Name+" is lost")
 		}
 	}
-	for record, err := range fixture.Must(claims.ConfigMapStore(c.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)).List(ctx) {
+	for record, err := range fixture.Must(claims.NewConfigMapStore(c.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)).List(ctx) {
 		fixture.Check(err)
 		for _, claim := range record.Claims {
 			add("the claims", record.Volume, claim.NodeID)

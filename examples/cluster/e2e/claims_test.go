@@ -28,7 +28,7 @@ func TestClaimsOnTheDurableStore(t *testing.T) {
 	t.Run("conformance", func(t *testing.T) {
 		storetest.Run(t, func(*testing.T) claims.Store {
 			drivers++
-			return fixture.Must(claims.ConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fmt.Sprint("Driver.", drivers)))
+			return fixture.Must(claims.NewConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fmt.Sprint("Driver.", drivers)))
 		})
 	})
 	t.Run("hazards", func(t *testing.T) { hazards.Claims(t, p.cluster(c)) })
@@ -58,7 +58,7 @@ func TestClaimsSurviveAChangeOfLeader(t *testing.T) {
 func leaksAfterKillingLeaders(t *testing.T, driver string) (leaked []string) {
 	p := startPlane(t)
 	s, vas := p.withVolumes(4), p.admin.StorageV1().VolumeAttachments()
-	store := fixture.Must(claims.ConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
+	store := fixture.Must(claims.NewConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
 	claimsOn := func(volume string) []claims.Claim { return fixture.Must(store.Get(t.Context(), volume)).Claims }
 	socket := func(i int) string { return fmt.Sprint("--csi-address=", s.dir, "/csi", i) }
 	start := func(i int) *process {

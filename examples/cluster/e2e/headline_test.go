@@ -163,12 +163,12 @@ func TestHeadlineRBAC(t *testing.T) {
 	})
 	t.Run("ReapOnStart", func(t *testing.T) {
 		c := p.grant("reap", "get,list,patch,delete configmaps", "get pods")
-		store := fixture.Must(claims.ConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
+		store := fixture.Must(claims.NewConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
 		for name, uid := range map[string]types.UID{"alive": fixture.Pod(p.admin, "alive", "node").UID, "dead": "dead"} {
 			require.NoError(t, claims.Acquire(ctx, store, name, claims.Claim{Holder: claims.Holder{Kind: "Pod", Namespace: fixture.Namespace, Name: name, UID: uid}, NodeID: "m1"}))
 		}
 		report, err := claims.ReapOnStart(ctx, claims.Config{
-			Store: fixture.Must(claims.ConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)), Gone: claims.PodGone(c.CoreV1().Pods),
+			Store: fixture.Must(claims.NewConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)), Gone: claims.PodGone(c.CoreV1().Pods),
 			ControllerUnpublish: func(context.Context, string, claims.Claim) error { return nil },
 		})
 		require.NoError(t, err)
