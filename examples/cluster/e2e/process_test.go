@@ -114,7 +114,7 @@ type site struct {
 }
 
 func (p *plane) newSite(t testing.TB) *site {
-	s := &site{plane: p, t: t, array: &backend.Array{}, dir: fixture.Must(os.MkdirTemp(p.dir, "site")), proxies: map[string]*proxy{}}
+	s := &site{plane: p, t: t, array: &backend.Array{}, dir: fixture.Must(os.MkdirTemp(p.dir, "site")), proxies: map[string]*proxy{}} //nolint:usetesting // as in startPlane
 	server := &http.Server{Handler: s.array, ReadHeaderTimeout: time.Minute}
 	listener := fixture.Must(net.Listen("unix", s.dir+"/array"))
 	var serving sync.WaitGroup
