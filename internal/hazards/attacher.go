@@ -72,6 +72,17 @@ func Attacher(t *testing.T, c Cluster) {
 		fails(t, second(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsReplaced)
 		shows(t, "attached", r.VA().Status.Attached, "false")
 	})
+	run("the object is deleted, or moves to another machine, under a publish", func(t *testing.T, r *AttachRig) {
+		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
+		r.replaceMachine()
+		r.Sync(r.Attacher())
+		fails(t, second(attach.FinishAttach(ctx, vas, begun, map[string]string{"device": "m1"})), preconditions.IsSuperseded)
+
+		begun = fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m2"))
+		fixture.Delete(r.VAs, r.Name)
+		fails(t, second(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsSuperseded)
+		shows(t, "the metadata", r.VA().Status.AttachmentMetadata, "map[device:m2]")
+	})
 	run("an old leader's error meets another's success", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		r.Sync(r.Attacher())

@@ -58,7 +58,7 @@ func Controller(t *testing.T, c Cluster) {
 		r.Err = errors.New("the backend is down")
 		fails(t, r.Attacher().Sync(t.Context(), r.Name), saying("down"))
 		fails(t, attachTo(briefly(t), r, r.Volume), saying("the backend is down"))
-		fails(t, attachTo(t.Context(), r, "another-node"), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
+		fails(t, attachTo(briefly(t), r, "another-node"), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
 		ok(t, second(r.tracker.Report(t.Context(), nodes, r.Volume)))
 		shows(t, "the state and the listing", fmt.Sprint(r.tracker.State(r.at), isListed(r)), "uncertain false")
 

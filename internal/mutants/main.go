@@ -1,6 +1,6 @@
 // Command mutants takes out each guard in turn, and fails unless a test notices. It works on a
-// scratch copy of the one file, which the go command lays over the checkout.
-// Run it from the root of the module. An argument selects the guards whose name contains it.
+// scratch copy of the one file, which the go command lays over the checkout. Run it from the root of the module.
+// An argument selects the guards whose name or file matches it, as a regular expression.
 package main
 
 import (
@@ -19,14 +19,15 @@ import (
 type mutant struct{ name, file, guard, without string }
 
 func main() {
-	var selected string
-	if len(os.Args) > 1 {
-		selected = os.Args[1]
+	selected, err := regexp.Compile(strings.Join(os.Args[1:], "|"))
+	if err != nil {
+		fmt.Println(err)
+		os.Exit(2)
 	}
 	caught, missed := 0, 0
 	sound := map[string]bool{}
 	for _, m := range mutants() {
-		if !strings.Contains(m.name, selected) {
+		if !selected.MatchString(m.name + " " + m.file) {
 			continue
 		}
 		if !sound[m.tests()] { // or any failure would count as a catch

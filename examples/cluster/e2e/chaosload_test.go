@@ -63,9 +63,9 @@ func (c *chaos) users(ctx context.Context) {
 	for user := range users {
 		running.Go(func() {
 			wishes := make([]wish, chaosVolumes/users)
-			wait.UntilWithContext(ctx, func(ctx context.Context) {
+			wait.UntilWithContext(ctx, func(context.Context) {
 				i := c.intN(len(wishes))
-				c.act(ctx, fmt.Sprint("v", i*users+user), &wishes[i], c.intN(50) == 0)
+				c.act(c.t.Context(), fmt.Sprint("v", i*users+user), &wishes[i], c.intN(50) == 0)
 			}, 50*time.Millisecond)
 		})
 	}
@@ -92,7 +92,7 @@ func (c *chaos) act(ctx context.Context, name string, w *wish, impatient bool) {
 		if w.mebibytes = max(w.mebibytes, 1024) + 1; !c.old && c.intN(10) == 0 {
 			edit(fixture.RequestSize("2Ti")) // too much; it must be lowered even if the run ends here
 			time.Sleep(time.Duration(c.intN(300)) * time.Millisecond)
-			_ = wait.PollUntilContextCancel(c.t.Context(), time.Second, true, func(ctx context.Context) (bool, error) {
+			_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 				_, err := c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace).Patch(ctx, name, types.MergePatchType,
 					[]byte(fixture.RequestSize(fmt.Sprint(w.mebibytes, "Mi"))), metav1.PatchOptions{})
 				return err == nil, nil

@@ -34,7 +34,9 @@ func (c *chaos) attachmentDifferences() (found []string) {
 	}
 
 	for _, pod := range fixture.Must(c.admin.CoreV1().Pods(fixture.Namespace).List(ctx, all)).Items {
-		wanted = append(wanted, pod.Name+" on "+idOf[pod.Spec.NodeName])
+		if pod.DeletionTimestamp == nil { // a crash of the API server can leave a delete half done
+			wanted = append(wanted, pod.Name+" on "+idOf[pod.Spec.NodeName])
+		}
 	}
 	for name, volume := range c.array.Volumes() {
 		for _, nodeID := range volume.NodeIDs {
