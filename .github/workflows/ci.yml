@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # go get cannot read a shallow clone
+          fetch-depth: 0 # the API check needs the history
       - uses: actions/setup-go@v5
         with:
           go-version-file: examples/cluster/go.mod
