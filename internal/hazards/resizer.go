@@ -71,6 +71,7 @@ func expansions(run runResize) {
 		ok(t, r.Expand())
 		ok(t, r.Expand())
 		r.Expect("[2Gi]", "pv=2Gi claim=1Gi FileSystemResizePending Resizing")
+		shows(t, "the volume's record of the node step", r.PV().Annotations, "map[volume.alpha.kubernetes.io/pre-resize-capacity:1Gi]")
 	})
 	run("the driver forgets a node step that has failed", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
