@@ -64,6 +64,6 @@ func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() strin
 	}
 	return world, func() string {
 		status := fixture.Get(admin, "data").Status
-		return fmt.Sprintf("capacity: %v; marked as resizing: %t", status.Capacity.Storage(), len(status.Conditions) > 0)
+		return fmt.Sprintf("capacity: %v; disk expanded after that: %t", status.Capacity.Storage(), expandedAgain)
 	}
 }

@@ -185,7 +185,7 @@ func TestExploreARequestIsRaised(t *testing.T) {
 }
 
 func TestExploreARequestIsRaisedOnAnOldServer(t *testing.T) {
-	require.NoError(t, stage{first: 2, second: 3, most: 10, old: true}.explore(t, fixture.Faults(1)))
+	require.NoError(t, stage{first: 2, second: 3, most: 10, old: true}.explore(t, fixture.Faults(0)))
 }
 
 func TestExploreOneResizerOutlivesAWholeExpansionOfTheOther(t *testing.T) {

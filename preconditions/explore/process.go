@@ -18,6 +18,7 @@ type process struct {
 	cancel   context.CancelFunc
 
 	waiting operation // what it is about to do
+	line    int       // of its latest step in the trace
 	inStep  bool
 	begun   bool // whether it has made a step in this pass
 	parked  chan operation
@@ -57,7 +58,9 @@ func (s *schedule) start(a *actor) error {
 var errExited = fmt.Errorf("%w: it exited its goroutine, as t.Fatal does", ErrPanicked)
 
 func (s *schedule) resume(a *actor, c choice) error {
-	a.process.begun = true
+	if p := a.process; !p.waiting.idle || !p.begun {
+		p.begun, p.line = true, len(s.trace)-1
+	}
 	a.process.resume <- c
 	return s.await(a)
 }
@@ -85,7 +88,7 @@ func (s *schedule) await(a *actor) error {
 		return err
 	}
 	if p.begun {
-		s.trace[len(s.trace)-1].returned = p.err
+		s.trace[p.line].returned = p.err
 	}
 	a.runsLeft--
 	s.endPass(a, 0)

@@ -164,6 +164,7 @@ func BenchmarkAttacherAtScale(b *testing.B) {
 			b.ReportMetric(peakMiB(attacher), "peak-MiB")
 
 			attacher.kill()
+			b.ReportMetric((attacher.ProcessState.UserTime() + attacher.ProcessState.SystemTime()).Seconds(), "attacher-cpu-s")
 			attacher = s.run("attacher", unlimited...)
 			fixture.Delete(s.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, "v0", "a"))
 			s.awaitPublished("v0")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -46,6 +47,9 @@ func Main(defaultTimeout time.Duration, run func(context.Context, *Options) erro
 	o.election.addFlags()
 	klog.InitFlags(nil)
 	flag.Parse()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25) // the heap is mostly caches, and the default would let it double
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	err := o.check()
