@@ -72,7 +72,7 @@ func BeginNodeExpansion(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persi
 		}
 	}
 	d := draftOf(pvc)
-	d.setPhase(nodeInProgress)
+	d.setNodePhase(nodeInProgress)
 	pvc, err := PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
 	if err != nil {
 		return Attempt{}, err
@@ -101,11 +101,19 @@ func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, d
 	}
 	pvc, err := attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) {
 		if kind == Infeasible {
-			d.setPhase(nodeInfeasible)
+			d.setNodePhase(nodeInfeasible)
 		}
 		d.set(nodeError, "", drivererr.Message(driverErr))
 	})
 	return pvc, kind, err
+}
+
+// setNodePhase leaves a claim without a resize status as it is. A server that drops the field
+// first refuses a node's write that sets it.
+func (d draft) setNodePhase(p corev1.ClaimResourceStatus) {
+	if phase(d.PersistentVolumeClaim) != "" {
+		d.setPhase(p)
+	}
 }
 
 func awaitsNode(pvc *corev1.PersistentVolumeClaim) bool {

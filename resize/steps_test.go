@@ -158,6 +158,20 @@ func TestALateNodeAnswerMeetsTheNextExpansion(t *testing.T) {
 	}
 }
 
+func TestANodeSendsNoResizeStatusToAnOldServer(t *testing.T) {
+	r := hazards.NewResizeRig(t, cluster(true))
+	r.NodeStep = true
+	r.Request("2Gi")
+	require.NoError(t, r.Expand())
+	require.Error(t, r.ExpandOnNode(fixture.StatusError(drivererr.OutOfRange)))
+	require.NoError(t, r.ExpandOnNode(nil))
+	for _, action := range r.Admin.(*fake.Clientset).Actions() { // the kubelet's client in the rig
+		if patch, ok := action.(clienttesting.PatchAction); ok {
+			assert.NotContains(t, string(patch.GetPatch()), "allocatedResource")
+		}
+	}
+}
+
 func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 	r, client := rig(t)
 	ctx, pvcs, pvs := t.Context(), client.CoreV1().PersistentVolumeClaims(fixture.Namespace), client.CoreV1().PersistentVolumes()
