@@ -103,11 +103,15 @@ func TestChaos(t *testing.T) {
 	// Kubernetes' controller waits for up to two minutes after an error. A restart mostly spares us that.
 	c.supervise(5 * time.Second)
 	manager.kill()
-	p.startControllers(controllers)
+	manager = p.startControllers(controllers)
 	calm := time.Now()
 	differences := c.differences()
-	for ; len(differences) > 0 && time.Since(calm) < 6*time.Minute && !t.Failed(); differences = c.differences() {
-		c.supervise(time.Second)
+	for swept := calm; len(differences) > 0 && time.Since(calm) < 6*time.Minute && !t.Failed(); differences = c.differences() {
+		if c.supervise(time.Second); time.Since(swept) > time.Minute {
+			manager.kill()
+			c.deleteAbandoned()
+			manager, swept = p.startControllers(controllers), time.Now()
+		}
 	}
 	assert.Empty(t, differences)
 	c.mu.Lock()
