@@ -42,19 +42,30 @@ func Create(ctx context.Context, vas CreateClient, pv *corev1.PersistentVolume, 
 	} else {
 		wanted.Spec.Source.PersistentVolumeName = &pv.Name
 	}
-	va, err := vas.Create(ctx, wanted, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		va, err = vas.Get(ctx, wanted.Name, metav1.GetOptions{})
-	}
-	switch {
+	switch va, err := createOrGet(ctx, vas, wanted); {
 	case err != nil:
 		return nil, fmt.Errorf("create VolumeAttachment %q: %w", wanted.Name, err)
 	case va.Spec.Attacher != wanted.Spec.Attacher || va.Spec.NodeName != node:
 		return nil, fmt.Errorf("create VolumeAttachment %q: the name is taken by the driver %q on the node %q", va.Name, va.Spec.Attacher, va.Spec.NodeName)
 	case va.DeletionTimestamp != nil:
 		return va, superseded(va, "an earlier attachment is still being detached")
+	default:
+		return va, nil
 	}
-	return va, nil
+}
+
+// createOrGet creates again if the object that was in the way goes before it can be read.
+func createOrGet(ctx context.Context, vas CreateClient, wanted *storagev1.VolumeAttachment) (*storagev1.VolumeAttachment, error) {
+	const maxAttempts = 10
+	for attempt := 1; ; attempt++ {
+		va, err := vas.Create(ctx, wanted, metav1.CreateOptions{})
+		if !apierrors.IsAlreadyExists(err) || attempt == maxAttempts {
+			return va, err
+		}
+		if va, err = vas.Get(ctx, wanted.Name, metav1.GetOptions{}); !preconditions.IsGone(err) {
+			return va, err
+		}
+	}
 }
 
 func checkTarget(pv *corev1.PersistentVolume, node string) error {

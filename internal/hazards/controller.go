@@ -7,6 +7,10 @@ import (
 	"testing"
 	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/internal/fixture"
 )
@@ -21,8 +25,8 @@ func Controller(t *testing.T, c Cluster) {
 		at      attach.Attachment
 	}
 	isListed := func(r rig) bool { return listed(fixture.Get(c.Admin.CoreV1().Nodes(), r.Volume), r.Volume) }
-	attachTo := func(ctx context.Context, r rig, node string) error {
-		return r.tracker.Attach(ctx, vas, nodes, fixture.Get(r.PVs, r.Volume), node)
+	attachTo := func(vas attach.ControllerClient, r rig, node string) error {
+		return r.tracker.Attach(r.T.Context(), vas, nodes, fixture.Get(r.PVs, r.Volume), node)
 	}
 	// alongside runs an operation while an attacher keeps syncing.
 	alongside := func(r rig, operation func() error) error {
@@ -37,39 +41,42 @@ func Controller(t *testing.T, c Cluster) {
 			}
 		}
 	}
-	briefly := func(t *testing.T) context.Context {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		t.Cleanup(cancel)
-		return ctx
-	}
 	run := func(name string, play func(*testing.T, rig)) {
 		t.Run(name, func(t *testing.T) {
 			r := rig{AttachRig: NewAttachRig(t, Cluster{Admin: c.Admin, Subject: c.Admin}), tracker: fixture.Must(attach.NewTracker(fixture.Driver))}
 			r.at = attach.Attachment{Handle: r.Volume, Node: r.Volume}
 			r.Sync(r.Attacher())
-			ok(t, attachTo(t.Context(), r, r.Volume))
+			ok(t, attachTo(vas, r, r.Volume))
 			shows(t, "listed after the attach", isListed(r), "true")
 			play(t, r)
 		})
 	}
 
 	run("a detach fails and a new Pod wants the same node", func(t *testing.T, r rig) {
-		fails(t, r.tracker.Detach(briefly(t), vas, nodes, r.at), saying("deadline"))
+		fails(t, r.tracker.Detach(t.Context(), impatient{vas}, nodes, r.at), saying("deadline"))
 		r.Err = errors.New("the backend is down")
 		fails(t, r.Attacher().Sync(t.Context(), r.Name), saying("down"))
-		fails(t, attachTo(briefly(t), r, r.Volume), saying("the backend is down"))
-		fails(t, attachTo(briefly(t), r, "another-node"), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
+		fails(t, attachTo(impatient{vas}, r, r.Volume), saying("the backend is down"))
+		fails(t, attachTo(impatient{vas}, r, "another-node"), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
 		ok(t, second(r.tracker.Report(t.Context(), nodes, r.Volume)))
 		shows(t, "the state and the listing", fmt.Sprint(r.tracker.State(r.at), isListed(r)), "uncertain false")
 
 		r.Err = nil
-		ok(t, alongside(r, func() error { return attachTo(t.Context(), r, r.Volume) }))
+		ok(t, alongside(r, func() error { return attachTo(vas, r, r.Volume) }))
 		r.Expect("[publish m1 unpublish m1 unpublish m1 publish m1]", "[m1]")
 		shows(t, "listed", isListed(r), "true")
 	})
+	run("the old object goes between a refused create and the read that follows", func(t *testing.T, r rig) {
+		fails(t, r.tracker.Detach(t.Context(), impatient{vas}, nodes, r.at), saying("deadline"))
+		detach := func() { r.Sync(r.Attacher()) }
+		va, err := attach.Create(t.Context(), slowReader{vas, &detach}, fixture.Get(r.PVs, r.Volume), r.Volume)
+		ok(t, err)
+		r.Expect("[publish m1 unpublish m1]", "[]")
+		shows(t, "the new object", fmt.Sprint(attach.StateOf(va), va.UID == r.VA().UID), "not started true")
+	})
 	run("the volume is still mounted", func(t *testing.T, r rig) {
 		fixture.Patch(c.Admin.CoreV1().Nodes(), r.Volume, `{"status":{"volumesInUse":["kubernetes.io/csi/`+fixture.Driver+`^`+r.Volume+`"]}}`, "status")
-		fails(t, r.tracker.Detach(briefly(t), vas, nodes, r.at), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
+		fails(t, r.tracker.Detach(t.Context(), impatient{vas}, nodes, r.at), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
 		shows(t, "the object and the listing", fmt.Sprint(attach.StateOf(r.VA()), isListed(r)), "attached false")
 	})
 	run("the Pod leaves while the controller is down", func(t *testing.T, r rig) {
@@ -88,7 +95,25 @@ func Controller(t *testing.T, c Cluster) {
 	})
 	run("a delete is accepted but the detach has not happened", func(t *testing.T, r rig) {
 		fixture.Delete(c.Admin.CoreV1().Nodes(), r.Volume)
-		fails(t, r.tracker.Detach(briefly(t), vas, nodes, r.at), func(err error) bool { return errors.Is(err, context.DeadlineExceeded) })
+		fails(t, r.tracker.Detach(t.Context(), impatient{vas}, nodes, r.at), func(err error) bool { return errors.Is(err, context.DeadlineExceeded) })
 		shows(t, "the state", r.tracker.State(r.at), "uncertain")
 	})
+}
+
+// impatient is a client whose deadline passes as soon as its caller has to wait.
+type impatient struct{ attach.ControllerClient }
+
+func (impatient) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
+	return nil, context.DeadlineExceeded
+}
+
+// slowReader is a client that lets something happen before its first read.
+type slowReader struct {
+	attach.ControllerClient
+	meanwhile *func()
+}
+
+func (c slowReader) Get(ctx context.Context, name string, opts metav1.GetOptions) (*storagev1.VolumeAttachment, error) {
+	once(c.meanwhile)
+	return c.ControllerClient.Get(ctx, name, opts)
 }

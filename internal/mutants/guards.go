@@ -47,6 +47,7 @@ func mutants() []mutant {
 		{"one report at a time", "attach/tracker.go", "make(chan struct{}, 1)", "make(chan struct{}, 9)"},
 		off("keeping a single-node volume from other nodes", "attach/tracker.go", "elsewhere > 0"),
 		off("the check of volumesInUse", "attach/controller.go", "slices.Contains(node.Status.VolumesInUse, t.uniqueName(at.Handle))"),
+		{"creating again when the old object has just gone", "attach/create.go", "; !preconditions.IsGone(err) {", "; true {"},
 		{"waiting until it is gone", "attach/controller.go", "\terr = WaitGone(ctx, vas, va)\n", ""},
 		{"loading the unproven as uncertain", "attach/load.go", "va.Spec.NodeName}, doubtful)", "va.Spec.NodeName}, attached)"},
 
