@@ -30,8 +30,6 @@ func rig(t *testing.T) (*hazards.AttachRig, *fake.Clientset) {
 	return hazards.NewAttachRig(t, c), c.Subject.(*fake.Clientset)
 }
 
-func errorOf[T any](_ T, err error) error { return err }
-
 func TestNames(t *testing.T) {
 	// printf abc | sha256sum
 	assert.Equal(t, "csi-ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", attach.Name("b", "a", "c"))
@@ -90,7 +88,7 @@ func TestMarkUncertainOnDetachError(t *testing.T) {
 	untouched := stale.DeepCopy()
 	fixture.Touch(r.VAs, stale)
 	client.ClearActions()
-	require.ErrorContains(t, errorOf(attach.MarkUncertainOnDetachError(ctx, vas, stale, nil)), "the error is nil")
+	require.ErrorContains(t, fixture.ErrorOf(attach.MarkUncertainOnDetachError(ctx, vas, stale, nil)), "the error is nil")
 	assert.Empty(t, fixture.Requests(client))
 
 	va := fixture.Must(attach.MarkUncertainOnDetachError(ctx, vas, stale, errors.New("")))
@@ -101,7 +99,7 @@ func TestMarkUncertainOnDetachError(t *testing.T) {
 
 	fixture.Delete(r.VAs, r.Name)
 	r.Sync(r.Attacher())
-	assert.True(t, preconditions.IsSuperseded(errorOf(attach.MarkUncertainOnDetachError(ctx, vas, va, errors.New("late")))))
+	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.MarkUncertainOnDetachError(ctx, vas, va, errors.New("late")))))
 }
 
 func TestRequestsForEachOperation(t *testing.T) {

@@ -89,9 +89,9 @@ func TestASlowReportCannotLandAfterALaterOne(t *testing.T) {
 			return false, nil, nil
 		})
 		var first sync.WaitGroup
-		first.Go(func() { assert.NoError(t, errorOf(tracker.Report(t.Context(), slow.CoreV1().Nodes(), "n"))) })
+		first.Go(func() { assert.NoError(t, fixture.ErrorOf(tracker.Report(t.Context(), slow.CoreV1().Nodes(), "n"))) })
 		synctest.Wait()
-		require.NoError(t, errors.Join(tracker.MarkUncertain(at), errorOf(tracker.Report(t.Context(), nodes, "n"))))
+		require.NoError(t, errors.Join(tracker.MarkUncertain(at), fixture.ErrorOf(tracker.Report(t.Context(), nodes, "n"))))
 		first.Wait()
 		assert.Empty(t, fixture.Get(nodes, "n").Status.VolumesAttached)
 	})
@@ -158,7 +158,7 @@ func TestWaitingOutlastsAWatchAndIgnoresASuccessor(t *testing.T) {
 		fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume)
 		r.Sync(r.Attacher())
 		require.NoError(t, attach.WaitGone(t.Context(), vas, first))
-		assert.True(t, preconditions.IsSuperseded(errorOf(attach.WaitAttached(t.Context(), vas, first))))
+		assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.WaitAttached(t.Context(), vas, first))))
 	})
 }
 

@@ -46,9 +46,9 @@ func TestAnUnguardableObjectIsRefusedBeforeAnyRequest(t *testing.T) {
 		`resourceVersion "0"`: {ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "0"}},
 	} {
 		for _, err := range []error{
-			errorOf(preconditions.Patch(ctx, nodes, node, node)), errorOf(preconditions.PatchStatus(ctx, nodes, node, node)),
-			errorOf(preconditions.AddFinalizer(ctx, nodes, node, "a/b")), errorOf(preconditions.RemoveFinalizer(ctx, nodes, node, "a/b")),
-			errorOf(preconditions.Refresh(ctx, nodes, node)), preconditions.Delete(ctx, nodes, node),
+			fixture.ErrorOf(preconditions.Patch(ctx, nodes, node, node)), fixture.ErrorOf(preconditions.PatchStatus(ctx, nodes, node, node)),
+			fixture.ErrorOf(preconditions.AddFinalizer(ctx, nodes, node, "a/b")), fixture.ErrorOf(preconditions.RemoveFinalizer(ctx, nodes, node, "a/b")),
+			fixture.ErrorOf(preconditions.Refresh(ctx, nodes, node)), preconditions.Delete(ctx, nodes, node),
 		} {
 			assert.ErrorContains(t, err, want)
 		}
@@ -56,15 +56,13 @@ func TestAnUnguardableObjectIsRefusedBeforeAnyRequest(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "1"}}
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()
-	assert.ErrorIs(t, errorOf(preconditions.AddFinalizer(cancelled, nodes, node, "a/b")), context.Canceled)
+	assert.ErrorIs(t, fixture.ErrorOf(preconditions.AddFinalizer(cancelled, nodes, node, "a/b")), context.Canceled)
 	assert.ErrorIs(t, preconditions.Delete(cancelled, nodes, node), context.Canceled)
-	assert.ErrorContains(t, errorOf(preconditions.AddFinalizer(ctx, nil, node, "a/b")), "client is nil")
-	assert.ErrorContains(t, errorOf(preconditions.AddFinalizer(ctx, nodes, node, "")), "finalizer")
-	assert.ErrorContains(t, errorOf(preconditions.Patch(ctx, nodes, node, nil)), "nil")
+	assert.ErrorContains(t, fixture.ErrorOf(preconditions.AddFinalizer(ctx, nil, node, "a/b")), "client is nil")
+	assert.ErrorContains(t, fixture.ErrorOf(preconditions.AddFinalizer(ctx, nodes, node, "")), "finalizer")
+	assert.ErrorContains(t, fixture.ErrorOf(preconditions.Patch(ctx, nodes, node, nil)), "nil")
 	assert.Empty(t, fixture.Requests(client))
 }
-
-func errorOf[T any](_ T, err error) error { return err }
 
 func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
 	client := fakeapi.New().Client()
@@ -80,14 +78,14 @@ func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
 		"metadata.name": func(va *storagev1.VolumeAttachment) { va.Name = "other" },
 		"metadata.uid":  func(va *storagev1.VolumeAttachment) { va.UID = "other" },
 	} {
-		assert.ErrorContains(t, errorOf(preconditions.Patch(t.Context(), vas, va, edited(edit))), "cannot change "+want)
+		assert.ErrorContains(t, fixture.ErrorOf(preconditions.Patch(t.Context(), vas, va, edited(edit))), "cannot change "+want)
 	}
 	for want, edit := range map[string]func(*storagev1.VolumeAttachment){
 		"spec":                 func(va *storagev1.VolumeAttachment) { va.Spec.NodeName = "other" },
 		"metadata.finalizers":  func(va *storagev1.VolumeAttachment) { va.Finalizers = []string{"a/b"} },
 		"metadata.annotations": func(va *storagev1.VolumeAttachment) { va.Annotations = map[string]string{"a": "b"} },
 	} {
-		assert.ErrorContains(t, errorOf(preconditions.PatchStatus(t.Context(), vas, va, edited(edit))), "cannot change "+want)
+		assert.ErrorContains(t, fixture.ErrorOf(preconditions.PatchStatus(t.Context(), vas, va, edited(edit))), "cannot change "+want)
 	}
 	assert.Empty(t, fixture.Requests(client))
 }

@@ -21,10 +21,10 @@ func TestTheFourEndingsAreToldApart(t *testing.T) {
 	client := fakeapi.New().Client()
 	ctx, pvs := t.Context(), client.CoreV1().PersistentVolumes()
 	pv := fixture.Volume(client, "pv", "a/other")
-	add := func() error { return errorOf(preconditions.AddFinalizer(ctx, pvs, pv, "a/ours")) }
+	add := func() error { return fixture.ErrorOf(preconditions.AddFinalizer(ctx, pvs, pv, "a/ours")) }
 
 	fixture.Delete(pvs, "pv")
-	assert.Equal(t, [4]bool{true, false, false, false}, kindsOf(errorOf(preconditions.Patch(ctx, pvs, pv, pv))))
+	assert.Equal(t, [4]bool{true, false, false, false}, kindsOf(fixture.ErrorOf(preconditions.Patch(ctx, pvs, pv, pv))))
 	assert.Equal(t, [4]bool{false, false, false, true}, kindsOf(add()))
 	fixture.Remove(pvs, "pv")
 	assert.Equal(t, [4]bool{false, true, false, false}, kindsOf(add()))

@@ -29,8 +29,6 @@ func rig(t *testing.T) (*hazards.ResizeRig, *fake.Clientset) {
 	return hazards.NewResizeRig(t, c), c.Subject.(*fake.Clientset)
 }
 
-func errorOf[T any](_ T, err error) error { return err }
-
 const claimWrite, volumeWrite = "patch persistentvolumeclaims/status", "patch persistentvolumes"
 
 func TestPatchPVCStatusWithRV(t *testing.T) {
@@ -44,13 +42,13 @@ func TestPatchPVCStatusWithRV(t *testing.T) {
 	written := fixture.Must(resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated))
 	updated.ResourceVersion = written.ResourceVersion
 	assert.Equal(t, updated.String(), written.String())
-	assert.True(t, preconditions.IsStale(errorOf(resize.PatchPVCStatusWithRV(ctx, pvcs, old, old))), "even with no change")
+	assert.True(t, preconditions.IsStale(fixture.ErrorOf(resize.PatchPVCStatusWithRV(ctx, pvcs, old, old))), "even with no change")
 	assert.Equal(t, []string{claimWrite, claimWrite}, fixture.Requests(client))
 
 	updated.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("9Gi")
-	require.ErrorContains(t, errorOf(resize.PatchPVCStatusWithRV(ctx, pvcs, written, updated)), "cannot change spec")
+	require.ErrorContains(t, fixture.ErrorOf(resize.PatchPVCStatusWithRV(ctx, pvcs, written, updated)), "cannot change spec")
 	assert.Empty(t, fixture.Requests(client))
-	assert.True(t, preconditions.IsGone(errorOf(resize.PatchPVCStatusWithRV(ctx, client.CoreV1().PersistentVolumeClaims("other"), written, written))))
+	assert.True(t, preconditions.IsGone(fixture.ErrorOf(resize.PatchPVCStatusWithRV(ctx, client.CoreV1().PersistentVolumeClaims("other"), written, written))))
 }
 
 func TestRequestsForEachOperation(t *testing.T) {
@@ -181,11 +179,11 @@ func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 	fixture.Patch(r.Admin.StorageV1().VolumeAttributesClasses(), r.Name+"-gold", `{"driverName":"other"}`)
 	for want, err := range map[string]error{
 		"the error is nil":             nilErr,
-		"either ExpandVolume or":       errorOf(resize.Resizer{}.Expand(ctx, pvcs, pvs, r.PVC(), r.PV())),
-		"PersistentVolume is nil":      errorOf(r.Resizer.Expand(ctx, pvcs, pvs, r.PVC(), nil)),
-		"PersistentVolumeClaim is nil": errorOf(resize.FinishNodeExpansion(ctx, pvcs, resize.Attempt{})),
-		"does not come from":           errorOf(resize.FinishExpansion(ctx, pvcs, pvs, notBegun, resource.MustParse("2Gi"), false)),
-		"no node step is owed":         errorOf(resize.BeginNodeExpansion(ctx, pvcs, r.PVC(), r.PV())),
+		"either ExpandVolume or":       fixture.ErrorOf(resize.Resizer{}.Expand(ctx, pvcs, pvs, r.PVC(), r.PV())),
+		"PersistentVolume is nil":      fixture.ErrorOf(r.Resizer.Expand(ctx, pvcs, pvs, r.PVC(), nil)),
+		"PersistentVolumeClaim is nil": fixture.ErrorOf(resize.FinishNodeExpansion(ctx, pvcs, resize.Attempt{})),
+		"does not come from":           fixture.ErrorOf(resize.FinishExpansion(ctx, pvcs, pvs, notBegun, resource.MustParse("2Gi"), false)),
+		"no node step is owed":         fixture.ErrorOf(resize.BeginNodeExpansion(ctx, pvcs, r.PVC(), r.PV())),
 		`the driver "other"`:           r.Modify(),
 	} {
 		assert.ErrorContains(t, err, want)

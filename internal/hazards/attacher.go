@@ -69,24 +69,24 @@ func Attacher(t *testing.T, c Cluster) {
 		fixture.Remove(r.VAs, r.Name)
 		r.create()
 		fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
-		fails(t, second(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsReplaced)
+		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsReplaced)
 		shows(t, "attached", r.VA().Status.Attached, "false")
 	})
 	run("the object is deleted, or moves to another machine, under a publish", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		r.replaceMachine()
 		r.Sync(r.Attacher())
-		fails(t, second(attach.FinishAttach(ctx, vas, begun, map[string]string{"device": "m1"})), preconditions.IsSuperseded)
+		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, map[string]string{"device": "m1"})), preconditions.IsSuperseded)
 
 		begun = fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m2"))
 		fixture.Delete(r.VAs, r.Name)
-		fails(t, second(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsSuperseded)
+		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsSuperseded)
 		shows(t, "the metadata", r.VA().Status.AttachmentMetadata, "map[device:m2]")
 	})
 	run("an old leader's error meets another's success", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		r.Sync(r.Attacher())
-		fails(t, second(attach.FailAttach(ctx, vas, begun, errTimeout)), preconditions.IsSuperseded)
+		fails(t, fixture.ErrorOf(attach.FailAttach(ctx, vas, begun, errTimeout)), preconditions.IsSuperseded)
 	})
 	run("a frozen leader retries a detach from its cache", func(t *testing.T, r *AttachRig) {
 		old := r.terminating()
@@ -96,8 +96,8 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Sync(r.frozenAt(old))
 		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
 
-		fails(t, second(attach.FinishDetach(ctx, vas, old)), preconditions.IsReplaced)
-		fails(t, second(attach.MarkUncertainOnDetachError(ctx, vas, old, errTimeout)), preconditions.IsReplaced)
+		fails(t, fixture.ErrorOf(attach.FinishDetach(ctx, vas, old)), preconditions.IsReplaced)
+		fails(t, fixture.ErrorOf(attach.MarkUncertainOnDetachError(ctx, vas, old, errTimeout)), preconditions.IsReplaced)
 		shows(t, "the new object", attach.StateOf(r.VA()), "attached")
 		shows(t, "its finalizers", r.VA().Finalizers, "["+fixture.Finalizer+"]")
 	})
@@ -113,7 +113,7 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Err = errTimeout
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("DeadlineExceeded"))
 		r.replaceMachine()
-		fails(t, second(attach.BeginAttach(ctx, vas, r.VA(), "m2")), saying(`owes an unpublish from "m1"`))
+		fails(t, fixture.ErrorOf(attach.BeginAttach(ctx, vas, r.VA(), "m2")), saying(`owes an unpublish from "m1"`))
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("DeadlineExceeded"))
 		shows(t, "the record after a failed unpublish", attach.RecordedNodeID(r.VA()), "m1")
 		r.Err = nil
@@ -136,7 +136,7 @@ func Attacher(t *testing.T, c Cluster) {
 		stale := fixture.Patch(r.PVs, r.Volume, `{"metadata":{"finalizers":["example.com/gone"]}}`)
 		fixture.Patch(r.PVs, r.Volume, `{"metadata":{"finalizers":["example.com/new"]}}`)
 		for range 2 {
-			ok(t, second(attach.ProtectPV(ctx, pvs, stale, fixture.Driver)))
+			ok(t, fixture.ErrorOf(attach.ProtectPV(ctx, pvs, stale, fixture.Driver)))
 		}
 		shows(t, "the volume's finalizers", fixture.Get(r.PVs, r.Volume).Finalizers, "[example.com/new "+fixture.Finalizer+"]")
 

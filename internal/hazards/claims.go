@@ -129,7 +129,7 @@ func Claims(t *testing.T, c Cluster) {
 		for i := range record.Claims[1:] {
 			record.Claims[i+1].Checkpoint, record.Claims[i+1].Release = claims.NodeDetached, "0123456789abcdef"
 		}
-		ok(t, second(r.Store.Put(ctx, record)))
+		ok(t, fixture.ErrorOf(r.Store.Put(ctx, record)))
 		ok(t, claims.Release(ctx, r.Config, "full", ordinary(0).Holder))
 	})
 }

@@ -58,7 +58,7 @@ func Controller(t *testing.T, c Cluster) {
 		fails(t, r.Attacher().Sync(t.Context(), r.Name), saying("down"))
 		fails(t, attachTo(impatient{vas}, r, r.Volume), saying("the backend is down"))
 		fails(t, attachTo(impatient{vas}, r, "another-node"), func(err error) bool { return errors.Is(err, attach.ErrInUse) })
-		ok(t, second(r.tracker.Report(t.Context(), nodes, r.Volume)))
+		ok(t, fixture.ErrorOf(r.tracker.Report(t.Context(), nodes, r.Volume)))
 		shows(t, "the state and the listing", fmt.Sprint(r.tracker.State(r.at), isListed(r)), "uncertain false")
 
 		r.Err = nil

@@ -56,5 +56,3 @@ func once(hook *func()) {
 		f()
 	}
 }
-
-func second[A, B any](_ A, b B) B { return b }

@@ -90,18 +90,18 @@ func (r *ResizeRig) Expand() error { return r.expand(r.PVC(), r.PV()) }
 
 func (r *ResizeRig) expand(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
 	core := r.Subject.CoreV1()
-	return second(r.Resizer.Expand(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), pvc, pv))
+	return fixture.ErrorOf(r.Resizer.Expand(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), pvc, pv))
 }
 
 // Modify makes one pass on live objects.
 func (r *ResizeRig) Modify() error {
 	core := r.Subject.CoreV1()
-	return second(r.Resizer.Modify(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), r.PVC(), r.PV()))
+	return fixture.ErrorOf(r.Resizer.Modify(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), r.PVC(), r.PV()))
 }
 
 // ExpandOnNode plays a kubelet whose driver gives this answer.
 func (r *ResizeRig) ExpandOnNode(answer error) error {
-	return second(resize.ExpandOnNode(r.T.Context(), r.PVCs, r.PVC(), r.PV(), time.Minute, func(_ context.Context, size resource.Quantity) error {
+	return fixture.ErrorOf(resize.ExpandOnNode(r.T.Context(), r.PVCs, r.PVC(), r.PV(), time.Minute, func(_ context.Context, size resource.Quantity) error {
 		r.Calls = append(r.Calls, "node:"+size.String())
 		once(&r.DuringCall)
 		return answer

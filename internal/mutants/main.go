@@ -1,11 +1,11 @@
 // Command mutants takes out each guard in turn, and fails unless a test notices. It works on a
-// scratch copy of the one file, which the go command lays over the checkout. Run it from the root of the module.
-// An argument selects the guards whose name or file matches it, as a regular expression.
+// scratch copy of the one file, which the go command lays over the checkout.
+//
+// Run it from the root of the module. An argument selects the guards whose name or file matches
+// it, as a regular expression.
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/csistate/csistate/internal/overlay"
 )
 
 // A mutant replaces the one occurrence of guard in file.
@@ -52,32 +54,19 @@ func main() {
 
 func (m mutant) tests() string { return "./" + filepath.Dir(m.file) }
 
-func (m mutant) apply(root string) ([]byte, error) {
-	source, err := os.ReadFile(filepath.Join(root, m.file))
-	if n := bytes.Count(source, []byte(m.guard)); err == nil && n != 1 {
-		err = fmt.Errorf("%s has %q %d times, not once", m.file, m.guard, n)
-	}
-	return bytes.Replace(source, []byte(m.guard), []byte(m.without), 1), err
-}
-
 // try returns the name of a test that fails without the guard.
 func (m mutant) try() (test string, err error) {
-	source, err := m.apply(".")
-	if err != nil {
-		return "", err
-	}
 	scratch, err := os.MkdirTemp("", "mutant")
 	if err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	copied, overlay := filepath.Join(scratch, "copy.go"), filepath.Join(scratch, "overlay.json")
-	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {m.file: copied}})
-	if err = errors.Join(err, os.WriteFile(copied, source, 0o600), os.WriteFile(overlay, mapping, 0o600)); err != nil {
+	mutated, err := overlay.Replace(scratch, m.file, m.guard, m.without)
+	if err != nil {
 		return "", err
 	}
 	for _, which := range []string{"-skip=TestExplore", "-run=TestExplore"} { // the quick ones first
-		output, err := exec.Command("go", "test", "-vet=off", "-failfast", "-timeout=5m", "-overlay="+overlay, which, m.tests()).CombinedOutput()
+		output, err := exec.Command("go", "test", "-vet=off", "-failfast", "-timeout=5m", mutated, which, m.tests()).CombinedOutput()
 		if failed := regexp.MustCompile(`--- FAIL: (\S+)`).FindAllSubmatch(output, -1); failed != nil {
 			return string(failed[len(failed)-1][1]), nil
 		}

@@ -1,11 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 
@@ -20,6 +16,7 @@ import (
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/fixture"
 	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/overlay"
 )
 
 func TestClaimsOnTheDurableStore(t *testing.T) {
@@ -36,15 +33,9 @@ func TestClaimsOnTheDurableStore(t *testing.T) {
 
 // driverWithoutThePass builds the example driver against a scratch copy of the one file that makes the pass at start.
 func driverWithoutThePass(t *testing.T) string {
-	dir, source := t.TempDir(), fixture.Must(filepath.Abs("../../../claims/term.go"))
-	const pass = "t.cfg.pass("
-	text := string(fixture.Must(os.ReadFile(source)))
-	require.Contains(t, text, pass)
-	text = strings.Replace(text, pass, "func(...any) error { return nil }(", 1)
-	overlay := fixture.Must(json.Marshal(map[string]map[string]string{"Replace": {source: dir + "/term.go"}}))
-	require.NoError(t, os.WriteFile(dir+"/term.go", []byte(text), 0o600))
-	require.NoError(t, os.WriteFile(dir+"/overlay.json", overlay, 0o600))
-	require.NoError(t, build(dir+"/driver", "driver", "-overlay="+dir+"/overlay.json"))
+	dir := t.TempDir()
+	mutated := fixture.Must(overlay.Replace(dir, "../../../claims/term.go", "t.cfg.pass(", "func(...any) error { return nil }("))
+	require.NoError(t, build(dir+"/driver", "driver", mutated))
 	return dir + "/driver"
 }
 
