@@ -30,9 +30,11 @@ type Attempt struct {
 	Class string
 }
 
-// record writes what edit does to the attempt's claim, and again on a live copy after a conflict,
-// for as long as current says that the result belongs there.
-func (a Attempt) record(ctx context.Context, pvcs ClaimClient, current func(Attempt, *corev1.PersistentVolumeClaim) bool, edit func(draft)) (*corev1.PersistentVolumeClaim, error) {
+// stillCurrent reports whether the result of an attempt still belongs on a claim.
+type stillCurrent func(Attempt, *corev1.PersistentVolumeClaim) bool
+
+// record writes what edit does to the attempt's claim, and again on a live copy after a conflict.
+func (a Attempt) record(ctx context.Context, pvcs ClaimClient, current stillCurrent, edit func(draft)) (*corev1.PersistentVolumeClaim, error) {
 	return preconditions.Reapply(ctx, pvcs, a.Claim, func(pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 		if !current(a, pvc) {
 			return nil, superseded(pvc, "it has moved on from this attempt")
@@ -44,7 +46,7 @@ func (a Attempt) record(ctx context.Context, pvcs ClaimClient, current func(Atte
 }
 
 // checkFinish finds what would fail a Finish step between its two writes.
-func (a Attempt) checkFinish(pvcs ClaimClient, current func(Attempt, *corev1.PersistentVolumeClaim) bool) error {
+func (a Attempt) checkFinish(pvcs ClaimClient, current stillCurrent) error {
 	if err := object.Check(a.Claim, a.Volume); err != nil {
 		return err
 	}

@@ -53,9 +53,9 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 }
 
 // FinishExpansion records the driver's answer, first on the volume and then on the claim, and
-// returns the server's copy of the claim. A size below the attempt's is [ErrTooSmall], before any write:
-// pass that error to [FailExpansion]. A node step that the volume already records stays owed,
-// whatever this answer says.
+// returns the server's copy of the claim. A size below the attempt's is [ErrTooSmall], before any
+// write: pass that error to [FailExpansion]. A node step that the volume already records stays
+// owed, whatever this answer says.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolumeClaim, error) {
@@ -86,21 +86,13 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
-	kind := expansionKind(driverErr)
-	if err := attempt.checkFail(driverErr); err != nil {
-		return nil, kind, err
-	}
-	if kind == MayBeRunning {
-		return attempt.Claim, kind, nil
-	}
-	pvc, err := attempt.record(ctx, pvcs, Attempt.sameExpansionAttempt, func(d draft) {
+	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameExpansionAttempt, func(d draft, kind FailureKind) {
 		if kind == Infeasible {
 			d.setPhase(controllerInfeasible)
 		}
 		d.set(controllerError, "", drivererr.Message(driverErr))
 		d.drop(resizing)
 	})
-	return pvc, kind, err
 }
 
 // sameExpansion reports whether the controller is still expanding pvc to the attempt's size.

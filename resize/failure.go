@@ -1,8 +1,11 @@
 package resize
 
 import (
+	"context"
 	"errors"
 	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
@@ -74,6 +77,19 @@ func (a Attempt) checkFail(driverErr error) error {
 		return fmt.Errorf("record a failure on %s: the error is nil", object.Describe(a.Claim))
 	}
 	return object.Check(a.Claim)
+}
+
+// failExpansion records the failure of an expansion, on the controller or on the node, once it is over.
+func (a Attempt) failExpansion(ctx context.Context, pvcs ClaimClient, driverErr error, current stillCurrent, edit func(draft, FailureKind)) (*corev1.PersistentVolumeClaim, FailureKind, error) {
+	kind := expansionKind(driverErr)
+	if err := a.checkFail(driverErr); err != nil {
+		return nil, kind, err
+	}
+	if kind == MayBeRunning {
+		return a.Claim, kind, nil
+	}
+	pvc, err := a.record(ctx, pvcs, current, func(d draft) { edit(d, kind) })
+	return pvc, kind, err
 }
 
 // failed returns the error of a composed operation: the driver's, and any from recording it.

@@ -92,20 +92,12 @@ func FinishNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt)
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
-	kind := expansionKind(driverErr)
-	if err := attempt.checkFail(driverErr); err != nil {
-		return nil, kind, err
-	}
-	if kind == MayBeRunning {
-		return attempt.Claim, kind, nil
-	}
-	pvc, err := attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) {
+	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameNodeStep, func(d draft, kind FailureKind) {
 		if kind == Infeasible {
 			d.setNodePhase(nodeInfeasible)
 		}
 		d.set(nodeError, "", drivererr.Message(driverErr))
 	})
-	return pvc, kind, err
 }
 
 // setNodePhase leaves a claim without a resize status as it is. A server that drops the field
