@@ -116,7 +116,7 @@ func (s configMapStore) put(ctx context.Context, r Record) (string, error) {
 	if len(r.Claims) == 0 { // nothing to write, but the comparison must still be made
 		current, err := s.Get(ctx, r.Volume)
 		if err == nil && current.Version != "" {
-			err = ErrConflict
+			err = apierrors.NewAlreadyExists(corev1.Resource("configmaps"), old.Name)
 		}
 		return "", err
 	}

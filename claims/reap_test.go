@@ -16,6 +16,7 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
@@ -153,7 +154,9 @@ func TestAcquiringAgainDefeatsTheRestOfARelease(t *testing.T) {
 	b.acquire(t, "v", job("back", "n1"))
 	b.acquire(t, "v", job("back", "n2"))
 	b.onCall = func(string) error { return claims.Acquire(t.Context(), b.Store, "v", job("back", "n2")) }
-	require.ErrorIs(t, claims.Release(t.Context(), b.Config, "v", job("back", "n1").Holder), claims.ErrConflict)
+	err := claims.Release(t.Context(), b.Config, "v", job("back", "n1").Holder)
+	require.ErrorIs(t, err, claims.ErrConflict)
+	assert.True(t, preconditions.IsStale(err))
 	assert.Len(t, b.taken(), 2)
 }
 

@@ -14,9 +14,11 @@ import (
 
 // Release releases a holder's claims on a volume, without asking whether it is gone, or resumes
 // their release. Having none is success. After an error, call it again, or leave the rest to a
-// [Watcher] or the next [ReapOnStart]. If the holder renews a claim before its first checkpoint, that
-// claim stays and the error wraps [ErrConflict]. One that it makes anew meanwhile, after another
-// caller has freed the old, may be released in its place.
+// [Watcher] or the next [ReapOnStart].
+//
+// If the holder renews a claim before its first checkpoint, that claim stays and the error wraps
+// [ErrConflict]. One that it makes anew meanwhile, after another caller has freed the old, may be
+// released in its place.
 //
 // RBAC, with [NewConfigMapStore]: get, patch and delete on configmaps.
 func Release(ctx context.Context, cfg Config, volume string, holder Holder) error {
@@ -65,8 +67,8 @@ type release struct {
 // reapClaim releases a claim if its holder is gone or its release has begun. It keeps record up to date.
 func (c *Config) reapClaim(ctx context.Context, record *Record, claim Claim) Outcome {
 	r := release{Config: c, record: record, claim: claim, reason: "its release had begun"}
-	result, err := r.run(ctx)
-	return Outcome{Volume: record.Volume, Claim: r.claim, Verdict: result, Reason: r.reason, Err: err}
+	verdict, err := r.run(ctx)
+	return Outcome{Volume: record.Volume, Claim: r.claim, Verdict: verdict, Reason: r.reason, Err: err}
 }
 
 func (r *release) run(ctx context.Context) (Verdict, error) {

@@ -7,6 +7,9 @@ import (
 	"iter"
 	"slices"
 	"unicode/utf8"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // A Record is all the claims on one volume. They change together.
@@ -40,8 +43,9 @@ type Store interface {
 }
 
 var (
-	// ErrConflict is wrapped by the error of a [Store.Put] that lost to another.
-	ErrConflict = errors.New("the record has changed")
+	// ErrConflict is wrapped by the error of a [Store.Put] that lost to another. As for a conflict in
+	// any other package, preconditions.IsStale is true of it.
+	ErrConflict error = &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonConflict, Message: "the record has changed"}}
 	// ErrUnreadable is wrapped by the error for a record that is corrupt or from a newer version.
 	// Such a record is left as it is.
 	ErrUnreadable = errors.New("the record cannot be read")
