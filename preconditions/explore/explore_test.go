@@ -57,6 +57,18 @@ func TestExploreCountsEveryInterleaving(t *testing.T) {
 	})
 }
 
+func TestExploreNothingComesBetweenTheRequestsOfAStep(t *testing.T) {
+	looker := explore.Actor{Name: "looker", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+		return explore.Step(ctx, "look twice", func() error {
+			first := exists(c, "x")
+			return explore.Step(ctx, "look again", func() error { assert.Equal(t, first, exists(c, "x")); return nil })
+		})
+	}}
+	result, err := explore.Run(t.Context(), of(looker, create("x")))
+	require.NoError(t, err)
+	assert.InDelta(t, 2, result.Schedules, 0)
+}
+
 func TestExploreInjectsEachFaultOnlyWhenAsked(t *testing.T) {
 	for fault, trace := range map[explore.Fault][]string{
 		explore.StaleRead: {"a: get nodes n -> 404 NotFound, from a cache that is behind by 1"},
