@@ -103,15 +103,11 @@ func TestChaos(t *testing.T) {
 	// Kubernetes' controller waits for up to two minutes after an error. A restart mostly spares us that.
 	c.supervise(5 * time.Second)
 	manager.kill()
-	manager = p.startControllers(controllers)
+	p.startControllers(controllers)
 	calm := time.Now()
 	differences := c.differences()
-	for swept := calm; len(differences) > 0 && time.Since(calm) < 6*time.Minute && !t.Failed(); differences = c.differences() {
-		if c.supervise(time.Second); time.Since(swept) > time.Minute {
-			manager.kill()
-			c.deleteAbandoned()
-			manager, swept = p.startControllers(controllers), time.Now()
-		}
+	for ; len(differences) > 0 && time.Since(calm) < 6*time.Minute && !t.Failed(); differences = c.differences() {
+		c.supervise(time.Second)
 	}
 	assert.Empty(t, differences)
 	c.mu.Lock()

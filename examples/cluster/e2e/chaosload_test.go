@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/examples/cluster/internal/sidecar"
@@ -45,8 +46,17 @@ func (c *chaos) boot(i int) {
 	m.nodeID = fmt.Sprint(name, "/m", m.boots)
 	kubelet, entry := c.asNode(name), storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: m.nodeID}
 	m.stop = background(c.t, func(ctx context.Context) {
-		_ = csinode.KeepRegistered(ctx, kubelet.StorageV1().CSINodes(), kubelet.CoreV1().Nodes(), name, entry, 5*time.Second, nil) // it ends with ctx
+		nodes := kubelet.CoreV1().Nodes()
+		beat := func(csinode.Result, error) { heartbeat(ctx, nodes, name) }
+		_ = csinode.KeepRegistered(ctx, kubelet.StorageV1().CSINodes(), nodes, name, entry, 5*time.Second, beat) // it ends with ctx
 	})
+}
+
+// heartbeat posts a Node's status, as a kubelet does. Kubernetes' controller takes an attachment that
+// it finds at its start for mounted, and does not detach it until the Node's next update.
+func heartbeat(ctx context.Context, nodes typedcorev1.NodeInterface, name string) {
+	patch := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":"True","lastHeartbeatTime":%q}]}}`, time.Now().Format(time.RFC3339))
+	_, _ = nodes.PatchStatus(ctx, name, []byte(patch)) // the next one makes up for a failure
 }
 
 // A wish is what a user last asked of a volume.
@@ -73,8 +83,9 @@ func (c *chaos) users(ctx context.Context) {
 }
 
 func (c *chaos) act(ctx context.Context, name string, w *wish, impatient bool) {
-	edit := func(patch string) {
-		_, _ = c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace).Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	edit := func(patch string) (done bool) {
+		_, err := c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace).Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		return err == nil
 	}
 	truth := c.array.Volume(name)
 	switch roll := c.intN(10); {
@@ -89,16 +100,17 @@ func (c *chaos) act(ctx context.Context, name string, w *wish, impatient bool) {
 			w.node = ""
 		}
 	case roll == 7 && (impatient || truth.Size >= w.mebibytes<<20):
-		if w.mebibytes = max(w.mebibytes, 1024) + 1; !c.old && c.intN(10) == 0 {
-			edit(fixture.RequestSize("2Ti")) // too much; it must be lowered even if the run ends here
-			time.Sleep(time.Duration(c.intN(300)) * time.Millisecond)
-			_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-				_, err := c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace).Patch(ctx, name, types.MergePatchType,
-					[]byte(fixture.RequestSize(fmt.Sprint(w.mebibytes, "Mi"))), metav1.PatchOptions{})
-				return err == nil, nil
-			})
+		w.mebibytes = max(w.mebibytes, 1024) + 1
+		request := fixture.RequestSize(fmt.Sprint(w.mebibytes, "Mi"))
+		if c.old || c.intN(10) > 0 {
+			edit(request)
+			return
 		}
-		edit(fixture.RequestSize(fmt.Sprint(w.mebibytes, "Mi")))
+		edit(fixture.RequestSize("2Ti")) // too much; it must be lowered even if the run ends here
+		time.Sleep(time.Duration(c.intN(300)) * time.Millisecond)
+		if wait.PollUntilContextTimeout(ctx, time.Second, 3*time.Minute, true, func(context.Context) (bool, error) { return edit(request), nil }) != nil {
+			c.t.Errorf("the request of %s cannot be lowered", name)
+		}
 	case roll == 8 && !c.old && (impatient || truth.Parameters["tier"] == w.class):
 		w.class = fmt.Sprint("class", c.intN(2))
 		edit(fixture.RequestClass(w.class))

@@ -75,19 +75,6 @@ func (c *chaos) attachmentDifferences() (found []string) {
 	return found
 }
 
-// deleteAbandoned deletes, and logs, each VolumeAttachment that no Pod wants and that Kubernetes'
-// controller has not deleted. Only that controller may ask for a detach, and it can lose track of one.
-func (c *chaos) deleteAbandoned() {
-	vas := c.admin.StorageV1().VolumeAttachments()
-	for _, va := range fixture.Must(vas.List(c.t.Context(), metav1.ListOptions{})).Items {
-		pod := fixture.Get(c.admin.CoreV1().Pods(fixture.Namespace), *va.Spec.Source.PersistentVolumeName)
-		if va.DeletionTimestamp == nil && (pod == nil || pod.DeletionTimestamp != nil || pod.Spec.NodeName != va.Spec.NodeName) {
-			c.t.Logf("Kubernetes' controller abandoned %s on %s; deleting it: %v",
-				*va.Spec.Source.PersistentVolumeName, va.Spec.NodeName, attach.DeleteVAWithRV(c.t.Context(), vas, &va))
-		}
-	}
-}
-
 func (c *chaos) claimDifferences() (found []string) {
 	ctx, truth := c.t.Context(), c.array.Volumes()
 	pvs := fixture.Must(c.admin.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})).Items

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/internal/contract"
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/fixture"
@@ -24,6 +25,23 @@ func TestContract(t *testing.T) {
 	p := startPlane(t)
 	p.startControllers("garbagecollector")
 	contract.Run(t, contract.Server{Client: p.admin, Collect: func() { time.Sleep(50 * time.Millisecond) }, DropsResizeStatus: p.old})
+}
+
+// The chaos test's Nodes have a heartbeat for this reason.
+func TestContractAControllerThatStartsDetachesOnlyAfterANodeUpdate(t *testing.T) {
+	p := startPlane(t)
+	for _, name := range []string{"silent", "beating"} {
+		p.addNode(name)
+		fixture.Volume(p.admin, name)
+		va := fixture.Attachment(p.admin, attach.Name(fixture.Driver, name, name), name, name)
+		fixture.Must(attach.FinishAttach(t.Context(), p.admin.StorageV1().VolumeAttachments(), va, nil))
+	}
+	p.startControllers("attachdetach")
+	eventually(t, "the detach", func() bool {
+		heartbeat(t.Context(), p.admin.CoreV1().Nodes(), "beating")
+		return p.attachment("beating", "beating") == nil
+	})
+	assert.Never(t, func() bool { return p.attachment("silent", "silent") == nil }, time.Second, 100*time.Millisecond)
 }
 
 func TestContractAPagedListOutlastsACompaction(t *testing.T) {
