@@ -1,8 +1,8 @@
 // Package resize expands and modifies a PersistentVolumeClaim's volume without acting on a stale claim.
 //
 // A resizer, such as a fork of external-resizer, calls [Resizer.Expand] and [Resizer.Modify] for
-// each claim that [NeedsSync]. A node agent calls [ExpandOnNode]. Each is a pure plan and a few
-// steps that can also be called alone:
+// a claim when [NeedsSync] or [VolumeNeedsSync] says so. A node agent calls [ExpandOnNode]. Each
+// is a pure plan and a few steps that can also be called alone:
 //
 //	expand:  [PlanExpansion], [BeginExpansion], the call, then [FinishExpansion] or [FailExpansion]
 //	on node: [BeginNodeExpansion], the call, then [FinishNodeExpansion] or [FailNodeExpansion]

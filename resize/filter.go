@@ -17,3 +17,12 @@ func NeedsSync(old, updated *corev1.PersistentVolumeClaim) bool {
 		!ptr.Equal(old.Spec.VolumeAttributesClassName, updated.Spec.VolumeAttributesClassName) ||
 		old.Status.ModifyVolumeStatus != nil && updated.Status.ModifyVolumeStatus == nil
 }
+
+// VolumeNeedsSync reports whether an informer's update of a volume should queue pvc, the cached
+// claim that its claimRef names. The two come from separate caches, so the claim's own last event
+// may have met a volume that was not yet bound, or lacked the record for [DropPreResizeCapacity].
+// Any argument may be nil.
+func VolumeNeedsSync(pvc *corev1.PersistentVolumeClaim, old, updated *corev1.PersistentVolume) bool {
+	justBound := old != nil && unbound(pvc, old) != "" && unbound(pvc, updated) == ""
+	return justBound || recordIsSpent(pvc, updated)
+}

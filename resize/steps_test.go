@@ -228,6 +228,27 @@ func TestNeedsSync(t *testing.T) {
 	check(true, "the end of a modification", func() { _ = r.Modify() })
 }
 
+func TestVolumeNeedsSync(t *testing.T) {
+	r, _ := rig(t)
+	before, unbound := r.PV(), r.PV()
+	unbound.Spec.ClaimRef = nil
+	assert.True(t, resize.VolumeNeedsSync(r.PVC(), unbound, before), "the binding comes after the claim's")
+	assert.False(t, resize.VolumeNeedsSync(r.PVC(), nil, before), "a first listing")
+
+	r.NodeStep = true
+	r.Request("2Gi")
+	require.NoError(t, r.Expand())
+	grown := r.PV()
+	assert.False(t, resize.VolumeNeedsSync(r.PVC(), before, grown), "our own write")
+	require.NoError(t, r.ExpandOnNode(nil))
+	assert.True(t, resize.VolumeNeedsSync(r.PVC(), before, grown), "that write comes after the node's finish")
+	require.NoError(t, r.Expand())
+	assert.False(t, resize.VolumeNeedsSync(r.PVC(), grown, r.PV()), "the record is dropped")
+
+	assert.False(t, resize.VolumeNeedsSync(nil, unbound, grown), "no claim")
+	assert.False(t, resize.VolumeNeedsSync(r.PVC(), grown, nil), "a delete")
+}
+
 func TestLimitALateAnswerAfterTheClassWentAndCameBack(t *testing.T) {
 	r, _ := rig(t)
 	modify := func(tier string) { r.RequestClass(tier); require.NoError(t, r.Modify()) }

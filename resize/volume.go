@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
@@ -36,6 +37,11 @@ func nodeStepOwed(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume
 	return err == nil && !less(before, pvc.Status.Capacity[storage])
 }
 
+// recordIsSpent reports whether pv records a node step that pvc has been through.
+func recordIsSpent(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	return unbound(pvc, pv) == "" && metav1.HasAnnotation(pv.ObjectMeta, preResizeAnnotation) && !nodeStepOwed(pvc, pv)
+}
+
 // DropPreResizeCapacity removes pv's record of a node step once pvc shows that the step is done, and
 // returns the volume. If there is nothing to remove it makes no request. It reapplies after an
 // unrelated edit, and leaves the record of a later expansion.
@@ -46,7 +52,7 @@ func DropPreResizeCapacity(ctx context.Context, pvs VolumeClient, pvc *corev1.Pe
 		return nil, err
 	}
 	return preconditions.Reapply(ctx, pvs, pv, func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-		if _, ok := pv.Annotations[preResizeAnnotation]; !ok || unbound(pvc, pv) != "" || nodeStepOwed(pvc, pv) {
+		if !recordIsSpent(pvc, pv) {
 			return pv, nil
 		}
 		updated := *pv

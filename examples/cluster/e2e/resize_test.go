@@ -73,6 +73,14 @@ func TestResizeWithTheSidecar(t *testing.T) {
 		await(t, name, "pv=2Gi claim=2Gi")
 		eventually(t, "the annotation to go", func() bool { return len(fixture.Get(pvs, name).Annotations) == 0 })
 	})
+	run("the record of a node step comes after the claim has finished", "late", nil, func(t *testing.T, _ *site, name string) {
+		fixture.Patch(pvcs, name, fixture.RequestSize("2Gi"))
+		awaitEvent(t, name, "VolumeResizeSuccessful")
+		for range 2 { // the claim's last event may still see to the first
+			fixture.Patch(pvs, name, `{"metadata":{"annotations":{"volume.alpha.kubernetes.io/pre-resize-capacity":"1Gi"}}}`)
+			eventually(t, "the annotation to go", func() bool { return len(fixture.Get(pvs, name).Annotations) == 0 })
+		}
+	})
 	if p.old { // which neither lets a request be lowered nor serves classes
 		return
 	}

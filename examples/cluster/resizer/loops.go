@@ -65,6 +65,15 @@ func (l loops) announce(before, after *corev1.PersistentVolumeClaim) {
 	}
 }
 
+// claimOf returns the cached claim that pv names, or nil.
+func (l loops) claimOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
+	if pv == nil || pv.Spec.ClaimRef == nil {
+		return nil
+	}
+	pvc, _ := l.pvcs.PersistentVolumeClaims(pv.Spec.ClaimRef.Namespace).Get(pv.Spec.ClaimRef.Name)
+	return pvc
+}
+
 // wake queues the claims that may be waiting for a new class.
 func (l loops) wake(queue *sidecar.Queue, class string) {
 	all, _ := l.pvcs.List(labels.Everything())

@@ -46,8 +46,9 @@ func run(ctx context.Context, o *sidecar.Options) error {
 	d := driver{connection, events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "external-resizer " + connection.Name})}
 
 	informers := o.Informers(client)
-	pvcs, classes := informers.Core().V1().PersistentVolumeClaims(), informers.Storage().V1().VolumeAttributesClasses()
-	l := loops{options: o, client: client, events: d.events, pvcs: pvcs.Lister(), pvs: informers.Core().V1().PersistentVolumes().Lister()}
+	pvcs, pvs := informers.Core().V1().PersistentVolumeClaims(), informers.Core().V1().PersistentVolumes()
+	classes := informers.Storage().V1().VolumeAttributesClasses()
+	l := loops{options: o, client: client, events: d.events, pvcs: pvcs.Lister(), pvs: pvs.Lister()}
 	resizer := resize.Resizer{Driver: d.Name, Timeout: o.Timeout}
 	var queues []*sidecar.Queue
 
@@ -77,11 +78,18 @@ func run(ctx context.Context, o *sidecar.Options) error {
 	if len(queues) == 0 {
 		return fmt.Errorf("the driver %s can neither expand nor modify volumes", d.Name)
 	}
+	enqueue := func(pvc *corev1.PersistentVolumeClaim) {
+		for _, queue := range queues {
+			queue.Add(cache.MetaObjectToName(pvc).String())
+		}
+	}
 	err = errors.Join(err, sidecar.OnChange(pvcs.Informer(), func(old, pvc *corev1.PersistentVolumeClaim) {
 		if pvc != nil && resize.NeedsSync(old, pvc) {
-			for _, queue := range queues {
-				queue.Add(cache.MetaObjectToName(pvc).String())
-			}
+			enqueue(pvc)
+		}
+	}), sidecar.OnChange(pvs.Informer(), func(old, pv *corev1.PersistentVolume) {
+		if pvc := l.claimOf(pv); resize.VolumeNeedsSync(pvc, old, pv) {
+			enqueue(pvc)
 		}
 	}))
 	if err != nil {
