@@ -21,13 +21,18 @@ var (
 	chaosLimit      = flag.Duration("chaos.limit", 10*time.Minute, "Time in which those must be reached.")
 )
 
-const chaosVolumes, chaosNodes = 200, 20
+const (
+	chaosVolumes, chaosNodes = 200, 20
+	chaosControllers         = "attachdetach,garbagecollector"
+)
 
 // chaos is one run. The seed fixes its choices, but not the timing of real processes.
 type chaos struct {
 	*site
+	manager   *process
 	processes []*slot
 	machines  [chaosNodes]machine
+	wishes    [chaosVolumes]wish
 
 	mu                 sync.Mutex
 	random             *rand.Rand
@@ -81,36 +86,42 @@ func TestChaos(t *testing.T) {
 	for i := range c.machines {
 		c.boot(i)
 	}
-	const controllers = "attachdetach,garbagecollector"
-	manager := p.startControllers(controllers)
+	c.manager = p.startControllers(chaosControllers)
 	c.startProcesses()
 	c.watchClaims()
 
-	c.setFaults(true)
-	stopUsers := background(t, c.users)
 	start := time.Now()
 	enough := func() bool {
 		return c.total(c.operations) >= *chaosOperations && c.total(c.faults) >= *chaosOperations/10
 	}
+	// The truth is checked after every round, since later operations can hide what a fault has left.
 	for round := 0; (round == 0 || !enough()) && time.Since(start) < *chaosLimit && !t.Failed(); round++ {
+		c.setFaults(true)
+		stopUsers := background(t, c.users)
 		c.strike(round)
-		t.Logf("%v: %d operations, %d faults", time.Since(start).Round(time.Second), c.total(c.operations), c.total(c.faults))
+		stopUsers()
+		c.setFaults(false)
+		calm := time.Now()
+		assert.Empty(t, c.settle())
+		t.Logf("%v: %d operations, %d faults; settled in %v",
+			time.Since(start).Round(time.Second), c.total(c.operations), c.total(c.faults), time.Since(calm).Round(time.Second))
 	}
-	stopUsers()
-	c.setFaults(false)
 	assert.True(t, enough(), "too few operations or faults")
-
-	// Kubernetes' controller waits for up to two minutes after an error. A restart mostly spares us that.
-	c.supervise(5 * time.Second)
-	manager.kill()
-	p.startControllers(controllers)
-	calm := time.Now()
-	differences := c.differences()
-	for ; len(differences) > 0 && time.Since(calm) < 6*time.Minute && !t.Failed(); differences = c.differences() {
-		c.supervise(time.Second)
-	}
-	assert.Empty(t, differences)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.Logf("settled in %v\noperations: %v\nfaults: %v", time.Since(calm).Round(time.Second), c.operations, c.faults)
+	t.Logf("operations: %v\nfaults: %v", c.operations, c.faults)
+}
+
+// settle waits until the backend and the API agree, and returns the differences if they do not.
+// The wait is shorter than the sidecars' resync, which would make up for an event that they dropped.
+func (c *chaos) settle() []string {
+	// Kubernetes' controller waits for up to two minutes after an error. A restart mostly spares us that.
+	c.supervise(5 * time.Second)
+	c.manager.kill()
+	c.manager = c.startControllers(chaosControllers)
+	differences := c.differences()
+	for start := time.Now(); len(differences) > 0 && time.Since(start) < 6*time.Minute && !c.t.Failed(); differences = c.differences() {
+		c.supervise(time.Second)
+	}
+	return differences
 }

@@ -72,10 +72,9 @@ func (c *chaos) users(ctx context.Context) {
 	var running sync.WaitGroup
 	for user := range users {
 		running.Go(func() {
-			wishes := make([]wish, chaosVolumes/users)
 			wait.UntilWithContext(ctx, func(context.Context) {
-				i := c.intN(len(wishes))
-				c.act(c.t.Context(), fmt.Sprint("v", i*users+user), &wishes[i], c.intN(50) == 0)
+				i := c.intN(chaosVolumes/users)*users + user
+				c.act(c.t.Context(), fmt.Sprint("v", i), &c.wishes[i], c.intN(50) == 0)
 			}, 50*time.Millisecond)
 		})
 	}
