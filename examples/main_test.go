@@ -1,9 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/csistate/csistate/internal/fixture"
@@ -29,18 +33,32 @@ func TestExploreDemoFailsOnTheWrongOutcome(t *testing.T) {
 	}
 }
 
-// BenchmarkExplore measures the explorer on the guarded versions of the five races.
+// BenchmarkExplore measures the explorer on the guarded versions of the five races. A search uses
+// one core, so it also measures two at once, as parallel tests run them.
 func BenchmarkExplore(b *testing.B) {
-	schedules := 0
-	for b.Loop() {
-		for _, r := range races() {
-			result, err := explore.Run(b.Context(), explore.Scenario{Faults: 2, Setup: func(api *fakeapi.Server) (explore.World, error) {
-				world, _ := r.setup(api, true)
-				return world, nil
-			}})
-			require.NoError(b, err)
-			schedules += result.Played
-		}
+	for _, searches := range []int{1, 2} {
+		b.Run(fmt.Sprint("searches=", searches), func(b *testing.B) {
+			var played atomic.Int64
+			for b.Loop() {
+				var running sync.WaitGroup
+				for range searches {
+					running.Go(func() { played.Add(exploreGuarded(b)) })
+				}
+				running.Wait()
+			}
+			b.ReportMetric(float64(played.Load())/b.Elapsed().Seconds(), "schedules/s")
+		})
 	}
-	b.ReportMetric(float64(schedules)/b.Elapsed().Seconds(), "schedules/s")
+}
+
+func exploreGuarded(b *testing.B) (played int64) {
+	for _, r := range races() {
+		result, err := explore.Run(b.Context(), explore.Scenario{Faults: 2, Setup: func(api *fakeapi.Server) (explore.World, error) {
+			world, _ := r.setup(api, true)
+			return world, nil
+		}})
+		assert.NoError(b, err)
+		played += int64(result.Played)
+	}
+	return played
 }
