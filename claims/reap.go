@@ -37,19 +37,21 @@ func ReapOnStart(ctx context.Context, cfg Config) (Report, error) {
 
 // pass reaps every record, after showing it to before. It returns an error if it did not reach the end.
 func (c *Config) pass(ctx context.Context, before func(Record), emit func(Outcome)) error {
-	work := func(record Record) {
+	work := func(ctx context.Context, record Record) {
 		before(record)
 		c.reapRecord(ctx, record, emit)
 	}
 	if c.Workers == 1 { // with no goroutine, the explorer can follow it
-		return c.eachRecord(ctx, work, emit)
+		return c.eachRecord(ctx, func(record Record) { work(ctx, record) }, emit)
 	}
 	records := make(chan Record, c.Workers)
 	var workers sync.WaitGroup
 	for range c.Workers {
 		workers.Go(func() {
+			ctx, cancel := context.WithCancel(ctx) // so that the workers' deadlines share no lock
+			defer cancel()
 			for record := range records {
-				work(record)
+				work(ctx, record)
 			}
 		})
 	}
