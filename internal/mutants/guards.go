@@ -67,6 +67,7 @@ func mutants() []mutant {
 		{"remembering a node step", "resize/expand.go", "if nodeStepOwed(attempt.Claim, pv) {", "if _ = pv; nodeStep {"},
 		{"keeping a node step's record", "resize/volume.go", "preResizeAnnotation) && !nodeStepOwed(pvc, pv)", "preResizeAnnotation)"},
 		off("looking again when the volume's cache catches up", "resize/filter.go", "recordIsSpent(pvc, updated)"),
+		{"looking again when the volume's binding arrives", "resize/filter.go", "return justBound ||", "return false && justBound ||"},
 		off("the node expands no further than the volume", "resize/node.go", "less(pv.Spec.Capacity[storage], size)"),
 		{"a node sends no resize status to an old server", "resize/node.go", `phase(d.PersistentVolumeClaim) != ""`, "true"},
 		{"the class stays until the attempt is over", "resize/plan.go", " && drivererr.Named(failure.Reason).Final()", ` && drivererr.Named("") == 0`},
@@ -88,6 +89,7 @@ func mutants() []mutant {
 		{"sparing a node that is still used", "claims/release.go", "case !r.nodeStillUsed():", "default:"},
 		{"the deadline before a release's call", "claims/release.go", "drivererr.Expired(ctx)", "drivererr.Expired(context.Background())"},
 		{"a terminating Pod is alive", "claims/liveness.go", "return pod.Status.Phase ==", "return pod.DeletionTimestamp != nil || pod.Status.Phase =="},
+		{"a store's conflict reads as stale", "claims/store.go", "metav1.StatusReasonConflict", "metav1.StatusReasonUnknown"},
 		off("a newer format is left alone", "claims/format.go", "s.Version > formatVersion"),
 		{"room for every release", "claims/format.go", "size += len(`,\"release\":\"\"`) + releaseIDLength", ""},
 	}
