@@ -23,7 +23,7 @@ func Delete(ctx context.Context, client Deleter, obj metav1.Object) error {
 		err = client.Delete(ctx, obj.GetName(), opts)
 	}
 	if err != nil {
-		return fmt.Errorf("delete %s: %w", object.Describe(obj), err)
+		return fmt.Errorf("delete %s: %w", object.Describe(obj), object.About(obj.GetName(), err))
 	}
 	return nil
 }

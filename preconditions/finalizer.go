@@ -21,7 +21,7 @@ type Object interface {
 
 // AddFinalizer makes sure that obj has the finalizer once, leaves the others alone, and returns
 // the server's copy. It reapplies after a conflict. If the object is terminating without the
-// finalizer, the error is [IsSuperseded].
+// finalizer, the error is [IsSuperseded]. A reply without the finalizer is an error too.
 //
 // RBAC: get, patch.
 func AddFinalizer[T Object](ctx context.Context, client GetPatcher[T], obj T, finalizer string) (T, error) {
@@ -59,6 +59,13 @@ func editFinalizers[T Object](ctx context.Context, client GetPatcher[T], obj T, 
 		if err := edit(updated); err != nil {
 			return none, err
 		}
-		return Patch(ctx, client, current, updated)
+		written, err := Patch(ctx, client, current, updated)
+		if err != nil {
+			return none, err
+		}
+		if slices.Contains(written.GetFinalizers(), finalizer) != slices.Contains(updated.GetFinalizers(), finalizer) {
+			return none, object.Undone(obj, "the change to the finalizer "+finalizer)
+		}
+		return written, nil
 	})
 }

@@ -58,7 +58,7 @@ func send[T metav1.Object](ctx context.Context, client Patcher[T], old, updated 
 			return written, nil
 		}
 	}
-	return none, fmt.Errorf("patch %s: %w", object.Describe(old), err)
+	return none, fmt.Errorf("patch %s: %w", object.Describe(old), object.About(old.GetName(), err))
 }
 
 func build[T metav1.Object](old, updated T, allowed writable) ([]byte, error) {

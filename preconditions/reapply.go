@@ -47,7 +47,7 @@ func Refresh[T metav1.Object](ctx context.Context, client Getter[T], obj T) (T, 
 		return none, err
 	}
 	if err = ready(ctx, client != nil); err == nil {
-		live, err = client.Get(ctx, obj.GetName(), metav1.GetOptions{})
+		live, err = object.Get(ctx, client.Get, obj.GetName())
 	}
 	if err == nil && live.GetUID() != obj.GetUID() {
 		err = errReplaced

@@ -2,6 +2,7 @@
 package csi
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -32,4 +33,12 @@ func AttacherFinalizer(driver string) string {
 		name += "X"
 	}
 	return "external-attacher/" + name
+}
+
+// Prepared returns the error of a caller's Prepare hook, which must return either that or a call.
+func Prepared(hasCall bool, err error) error {
+	if err == nil && !hasCall {
+		return errors.New("the Prepare function returned neither a call nor an error")
+	}
+	return err
 }

@@ -1,0 +1,55 @@
+package stopwatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http/httptrace"
+	"sync"
+	"time"
+)
+
+var errUnanswered = errors.New("no answer")
+
+// Request calls do, and returns when its last HTTP request was sent, or else when do was called.
+// The context that do gets ends if the server has not begun to answer a request within timeout.
+func Request(ctx context.Context, timeout time.Duration, do func(context.Context) error) (Instant, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	w := &watch{sent: Now(), timeout: timeout, cancel: cancel}
+	// GetConn fires after the rate limiter. The first byte stops the timer, since client-go answers
+	// a 429 by waiting in the limiter again.
+	err := do(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: w.start, GotFirstResponseByte: w.stop}))
+	w.stop()
+	if err != nil && errors.Is(context.Cause(ctx), errUnanswered) {
+		err = fmt.Errorf("the API server did not answer within %v: %w", timeout, context.DeadlineExceeded)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.sent, err
+}
+
+type watch struct {
+	timeout time.Duration
+	cancel  context.CancelCauseFunc
+
+	mu    sync.Mutex
+	sent  Instant
+	timer *time.Timer
+}
+
+func (w *watch) start(string) {
+	w.stop()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sent = Now()
+	w.timer = time.AfterFunc(w.timeout, func() { w.cancel(errUnanswered) })
+}
+
+func (w *watch) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+}

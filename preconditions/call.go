@@ -1,0 +1,82 @@
+package preconditions
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/internal/stopwatch"
+)
+
+// A Call is one call to a driver, with the request that authorises it. Every composed function in
+// this module makes its calls this way, and so can a caller of their steps.
+type Call struct {
+	// Prepare, if set, reads Secrets and builds the driver's request.
+	Prepare func(ctx context.Context) error
+	// Authorize makes the API request that proves the call is still wanted, such as a Begin step.
+	// It must pass its context to the client. If it makes several requests, the last one counts.
+	Authorize func(ctx context.Context) error
+	// Send calls the driver at once, with no request of its own.
+	Send func(ctx context.Context) error
+
+	// Timeout is how long the driver has to answer. Apart from that, it is how long the API server
+	// has to answer Authorize, and how old that proof may be when Send is called.
+	Timeout time.Duration
+	// Term, if set, must be held from before Authorize until Send is called.
+	Term *Term
+}
+
+// Do makes the call, in this order:
+//
+//  1. It runs Prepare, with no deadline but that of ctx.
+//  2. It waits until the term has begun, if this process has just become the leader.
+//  3. It runs Authorize, which may wait in the client's rate limiter for any time. Its clock starts
+//     when its request is sent or, with a client that does not use net/http, when it is called.
+//  4. It checks that the same term is still held, and that this clock shows less than Timeout.
+//  5. It runs Send, with the whole Timeout.
+//
+// An error from the first four steps is [IsNotSent] and wraps its cause. Any other is Send's: record
+// it with ctx, not with the context that Send had.
+func (c Call) Do(ctx context.Context) error {
+	if err := c.permit(ctx); err != nil {
+		return fmt.Errorf("%w: %w", errNotSent, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	return object.Unrelated(c.Send(ctx))
+}
+
+func (c Call) permit(ctx context.Context) error {
+	if c.Authorize == nil || c.Send == nil || c.Timeout <= 0 {
+		return errors.New("a Call needs Authorize, Send and a positive Timeout")
+	}
+	if c.Prepare != nil {
+		if err := c.Prepare(ctx); err != nil {
+			return object.Unrelated(err)
+		}
+	}
+	term, err := c.Term.await(ctx)
+	if err != nil {
+		return err
+	}
+	sent, err := stopwatch.Request(ctx, c.Timeout, c.Authorize)
+	if err != nil {
+		return err
+	}
+	current, err := c.Term.Current()
+	switch {
+	case err != nil:
+		return err
+	case current != term:
+		return errors.New("it was authorised in an earlier term")
+	case sent.Age() >= c.Timeout:
+		return fmt.Errorf("it was authorised more than %v ago: %w", c.Timeout, context.DeadlineExceeded)
+	}
+	// In a process that was frozen, the context's own timer may not have fired yet.
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,160 @@
+package preconditions
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/csistate/csistate/internal/stopwatch"
+)
+
+// A Term is proof that no other process can be the leader yet. A leader elector does not give that:
+// after a freeze, client-go's goes on for a whole renew deadline. A Term watches the elector's own
+// requests for its Lease, so it needs no request and no RBAC verb. Pass [Term.Wrap] to the Wrap
+// method of the elector's rest.Config, and the Term to whatever calls the driver.
+//
+//  1. A term begins when this process acquires the Lease, but not before the Lease is as old as
+//     its duration: someone may have deleted the previous one under a live leader.
+//  2. It is held for nine tenths of that duration after the last successful renewal was sent, by
+//     both the monotonic and the wall clock. Other candidates must see no change for all of it.
+//  3. It ends before a release is sent, and when a reply shows that the Lease is gone or has
+//     another UID, holder or count of transitions.
+//
+// The zero value is ready, and it is safe for concurrent use. One Term serves one Lease.
+type Term struct {
+	mu      sync.Mutex
+	lease   types.NamespacedName // the first that this process acquired
+	misused error
+
+	count uint64  // of the terms so far
+	held  *tenure // nil between terms
+
+	// Candidates compare renewTime in whole seconds, so to them a second's writes are one write.
+	second    int64
+	firstSent stopwatch.Instant // of the writes with that second
+}
+
+type tenure struct {
+	uid         types.UID
+	holder      string
+	transitions int32
+	duration    time.Duration
+
+	begins  time.Time
+	renewed stopwatch.Instant
+}
+
+func tenureOf(lease *coordinationv1.Lease) *tenure {
+	return &tenure{
+		uid:         lease.UID,
+		holder:      ptr.Deref(lease.Spec.HolderIdentity, ""),
+		transitions: ptr.Deref(lease.Spec.LeaseTransitions, 0),
+		duration:    time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second,
+	}
+}
+
+func (t *tenure) continuesIn(next *tenure) bool {
+	return t != nil && t.uid == next.uid && t.holder == next.holder && t.transitions == next.transitions
+}
+
+// Current returns the number of the term that is held, or an error that says why none is. Between
+// two calls that return the same number, no other process was the leader. A nil Term is always held.
+func (t *Term) Current() (uint64, error) {
+	number, wait, err := t.status()
+	if wait > 0 {
+		return 0, fmt.Errorf("the Lease is new, so the term begins in %v", wait.Round(time.Millisecond))
+	}
+	return number, err
+}
+
+// await is Current, but waits for a term that is about to begin.
+func (t *Term) await(ctx context.Context) (uint64, error) {
+	for {
+		number, wait, err := t.status()
+		if wait <= 0 {
+			return number, err
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+func (t *Term) status() (number uint64, wait time.Duration, err error) {
+	if t == nil {
+		return 0, 0, nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.misused != nil:
+		return 0, 0, t.misused
+	case t.count == 0:
+		return 0, 0, errors.New("this process has not acquired a Lease, or its elector does not use Term.Wrap")
+	case t.held == nil:
+		return 0, 0, fmt.Errorf("this process no longer holds the Lease %s", t.lease)
+	case t.held.renewed.Age() >= t.held.duration-t.held.duration/10:
+		return 0, 0, fmt.Errorf("the Lease %s was last renewed %v ago", t.lease, t.held.renewed.Age().Round(time.Millisecond))
+	}
+	return t.count, time.Until(t.held.begins), nil
+}
+
+// sending comes before each write, which may take effect though its reply is lost. It returns the
+// instant that other candidates cannot have seen this write before.
+func (t *Term) sending(name types.NamespacedName, wanted *coordinationv1.Lease) stopwatch.Instant {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := tenureOf(wanted)
+	if name == t.lease && t.held != nil && (next.holder != t.held.holder || next.duration < t.held.duration) {
+		t.held = nil
+	}
+	if second := renewSecond(wanted); second != t.second {
+		t.second = second
+		t.firstSent = stopwatch.Now()
+	}
+	return t.firstSent
+}
+
+func renewSecond(lease *coordinationv1.Lease) int64 {
+	if lease.Spec.RenewTime == nil {
+		return 0
+	}
+	return lease.Spec.RenewTime.Unix()
+}
+
+// acquired notes the reply to a write that made or kept this process the holder. The Lease is at
+// least as old as age.
+func (t *Term) acquired(name types.NamespacedName, lease *coordinationv1.Lease, sent stopwatch.Instant, age time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.count > 0 && name != t.lease {
+		t.misused = fmt.Errorf("one Term has seen writes of the Leases %s and %s: wrap only the elector's config", t.lease, name)
+		return
+	}
+	next := tenureOf(lease)
+	next.renewed = sent
+	if t.held.continuesIn(next) {
+		next.begins = t.held.begins
+	} else {
+		next.begins = time.Now().Add(next.duration - age)
+		t.count++
+	}
+	t.lease, t.held = name, next
+}
+
+// saw notes any other reply. A Lease that is gone is an empty one.
+func (t *Term) saw(name types.NamespacedName, lease *coordinationv1.Lease) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if name == t.lease && !t.held.continuesIn(tenureOf(lease)) {
+		t.held = nil
+	}
+}
