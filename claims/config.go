@@ -5,11 +5,16 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/csistate/csistate/preconditions"
 )
 
 // ErrNodeGone is what [Config.NodeUnpublish] wraps to say that the node is gone for good, so that
 // it will never succeed. The release then goes on to controller unpublish.
 var ErrNodeGone = errors.New("the node is gone for good")
+
+// A PrepareFunc gets an unpublish ready, and returns the function that sends it.
+type PrepareFunc func(ctx context.Context, volume string, claim Claim) (send func(context.Context) error, err error)
 
 // Config says how to release claims. The functions may be called at the same time for different
 // volumes, and must not change the claim.
@@ -25,9 +30,18 @@ type Config struct {
 	NodeUnpublish       func(ctx context.Context, volume string, claim Claim) error
 	ControllerUnpublish func(ctx context.Context, volume string, claim Claim) error
 
-	// Timeout bounds each unpublish together with the request that authorises it, and each
-	// liveness check. Zero means one minute.
+	// PrepareNodeUnpublish and PrepareControllerUnpublish stand in for those two, for a call that
+	// needs a Secret or another request. Each makes its requests and returns the call, before the
+	// checkpoint that authorises it. The call may then be skipped.
+	PrepareNodeUnpublish       PrepareFunc
+	PrepareControllerUnpublish PrepareFunc
+
+	// Timeout is that of each unpublish, as for a [preconditions.Call], and of each liveness check.
+	// For this package's own checks it leaves out the wait in a rate limiter. Zero means one minute.
 	Timeout time.Duration
+	// Term, if set, must be held for [ReapOnStart] or a [Watcher] to send an unpublish. [Release]
+	// does not use it, since any replica may serve a CSI call.
+	Term *preconditions.Term
 	// Workers is how many volumes are worked on at once. Zero means ten.
 	Workers int
 
@@ -43,7 +57,10 @@ func (c *Config) complete() error {
 	switch {
 	case c.Store == nil:
 		return errors.New("the Config has no Store")
-	case c.NodeUnpublish == nil && c.ControllerUnpublish == nil && !c.DryRun:
+	case c.NodeUnpublish != nil && c.PrepareNodeUnpublish != nil,
+		c.ControllerUnpublish != nil && c.PrepareControllerUnpublish != nil:
+		return errors.New("the Config has both an unpublish function and its Prepare function")
+	case c.unpublishAt(Releasing) == nil && c.unpublishAt(NodeDetached) == nil && !c.DryRun:
 		return errors.New("the Config needs NodeUnpublish or ControllerUnpublish")
 	case c.Timeout < 0, c.Workers < 0:
 		return errors.New("the Config's Timeout and Workers must not be negative")
@@ -57,4 +74,18 @@ func (c *Config) completeForReaping() error {
 		return errors.New("the Config has no Gone function")
 	}
 	return c.complete()
+}
+
+// unpublishAt returns the unpublish that follows a checkpoint, or nil if the driver has none.
+func (c *Config) unpublishAt(checkpoint Checkpoint) PrepareFunc {
+	prepare, unpublish := c.PrepareNodeUnpublish, c.NodeUnpublish
+	if checkpoint == NodeDetached {
+		prepare, unpublish = c.PrepareControllerUnpublish, c.ControllerUnpublish
+	}
+	if unpublish == nil {
+		return prepare
+	}
+	return func(_ context.Context, volume string, claim Claim) (func(context.Context) error, error) {
+		return func(ctx context.Context) error { return unpublish(ctx, volume, claim) }, nil
+	}
 }

@@ -83,7 +83,7 @@ func (s configMapStore) Get(ctx context.Context, volume string) (Record, error) 
 	if err := errors.Join(checkVolume(volume), ctx.Err()); err != nil {
 		return Record{}, err
 	}
-	cm, err := s.client.Get(ctx, s.name(volume), metav1.GetOptions{})
+	cm, err := object.Get(ctx, s.client.Get, s.name(volume))
 	if preconditions.IsGone(err) {
 		return Record{Volume: volume}, nil
 	} else if err != nil {
@@ -97,8 +97,7 @@ func (s configMapStore) Put(ctx context.Context, r Record) (string, error) {
 		return "", err
 	}
 	version, err := s.put(ctx, r)
-	// On a create, NotFound is about the namespace.
-	if preconditions.IsStale(err) || apierrors.IsAlreadyExists(err) || preconditions.IsGone(err) && r.Version != "" {
+	if preconditions.IsStale(err) || apierrors.IsAlreadyExists(err) || preconditions.IsGone(err) {
 		err = fmt.Errorf("%w: %w", ErrConflict, err)
 	}
 	if err != nil {
@@ -131,8 +130,13 @@ func (s configMapStore) put(ctx context.Context, r Record) (string, error) {
 	} else {
 		cm, err = preconditions.Patch(ctx, s.client, old, cm)
 	}
-	if err != nil {
-		return "", err
+	switch {
+	case err != nil:
+		return "", object.About(old.Name, err) // on a create, NotFound is about the namespace
+	case cm.Labels[driverLabel] != s.driver: // no pass would find the record
+		return "", object.Undone(cm, "the label "+driverLabel)
+	case cm.Data[recordKey] != data:
+		return "", object.Undone(cm, "the record")
 	}
 	return versionOf(cm), nil
 }

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csistate/csistate/internal/csi"
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/internal/stopwatch"
 	"github.com/csistate/csistate/preconditions"
 )
 
@@ -50,7 +52,11 @@ func gone[T metav1.Object](ctx context.Context, client preconditions.Getter[T], 
 	if holder.Kind != kind || holder.Name == "" || holder.UID == "" {
 		return false, fmt.Errorf("%v is not a %s with a name and a UID", holder, kind)
 	}
-	obj, err := client.Get(ctx, holder.Name, metav1.GetOptions{})
+	var obj T
+	err := stopwatch.WithinLimit(ctx, func(ctx context.Context) (err error) {
+		obj, err = object.Get(ctx, client.Get, holder.Name)
+		return err
+	})
 	if preconditions.IsGone(err) {
 		return true, nil
 	} else if err != nil {

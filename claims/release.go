@@ -1,15 +1,18 @@
 package claims
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/csi"
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/internal/stopwatch"
+	"github.com/csistate/csistate/preconditions"
 )
 
 // Release releases a holder's claims on a volume, without asking whether it is gone, or resumes
@@ -23,6 +26,7 @@ import (
 // RBAC, with [NewConfigMapStore]: get, patch and delete on configmaps.
 func Release(ctx context.Context, cfg Config, volume string, holder Holder) error {
 	cfg.Gone = nil // the caller's word stands in for it
+	cfg.Term = nil
 	if err := errors.Join(cfg.complete(), checkVolume(volume)); err != nil {
 		return err
 	}
@@ -61,7 +65,6 @@ type release struct {
 
 	conflicts int
 	done      Checkpoint // the checkpoint that the backend has reached, which a conflict does not undo
-	deadline  time.Time  // of a call that record authorises; zero if record may be old
 }
 
 // reapClaim releases a claim if its holder is gone or its release has begun. It keeps record up to date.
@@ -93,7 +96,7 @@ func (r *release) run(ctx context.Context) (Verdict, error) {
 			r.reason += " (dry run)"
 			return Released, nil
 		}
-		if err := r.advance(ctx, i); err != nil {
+		if err := r.advance(ctx, i); err != nil && !errors.Is(err, errChanged) {
 			return Failed, err
 		}
 	}
@@ -104,12 +107,12 @@ func (r *release) holderGone(ctx context.Context) (bool, error) {
 		r.reason = "its release was asked for"
 		return true, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
+	ctx, cancel := stopwatch.WithLimit(ctx, r.Timeout)
 	defer cancel()
 	switch gone, err := r.Gone(ctx, r.claim.Holder); {
 	case err != nil:
 		r.reason = "its holder's state is unknown"
-		return false, err
+		return false, object.Unrelated(err)
 	case gone:
 		r.reason = "its holder is gone"
 		return true, nil
@@ -119,31 +122,69 @@ func (r *release) holderGone(ctx context.Context) (bool, error) {
 	}
 }
 
-// advance takes the claim at index i to its next checkpoint.
+// errChanged says that the record is not as it was, so that run must decide again.
+var errChanged = errors.New("the record has changed")
+
+// advance stores the checkpoint that the claim at index i has reached, and makes the unpublish
+// that follows it.
 func (r *release) advance(ctx context.Context, i int) error {
-	next := r.claim
-	next.Checkpoint++
-	switch {
-	case r.claim.Checkpoint == Held:
+	reached := r.claim
+	reached.Checkpoint = max(reached.Checkpoint, r.done, Releasing)
+	if r.claim.Checkpoint == Held {
 		sum := sha256.Sum256([]byte(r.record.Version)) // which the volume never has again
-		next.Release = hex.EncodeToString(sum[:releaseIDLength/2])
-	case r.done >= next.Checkpoint:
-	case r.deadline.IsZero():
-		return r.read(ctx) // another leader may have finished this release since it was listed
-	case r.claim.Checkpoint == Releasing:
-		if err := r.call(ctx, r.NodeUnpublish); errors.Is(err, ErrNodeGone) {
-			r.reason += "; its node is gone for good"
-		} else if err != nil {
-			return fmt.Errorf("node unpublish: %w", err)
-		}
-		r.done = NodeDetached
-	case !r.nodeStillUsed():
-		if err := r.call(ctx, r.ControllerUnpublish); err != nil {
-			return fmt.Errorf("controller unpublish: %w", err)
-		}
-		r.done = Freed
+		reached.Release = hex.EncodeToString(sum[:releaseIDLength/2])
 	}
-	return r.write(ctx, i, next)
+	if reached.Checkpoint == Freed {
+		return r.write(ctx, i, reached)
+	}
+	authorize := func(ctx context.Context) error {
+		if reached.Checkpoint > r.claim.Checkpoint {
+			return r.write(ctx, i, reached)
+		}
+		return r.confirm(ctx) // another leader may have finished this release since it was listed
+	}
+
+	sent, err := r.unpublish(ctx, reached, authorize)
+	switch {
+	case reached.Checkpoint == Releasing && errors.Is(err, ErrNodeGone):
+		r.reason += "; its node is gone for good"
+	case reached.Checkpoint == Releasing && err != nil:
+		return fmt.Errorf("node unpublish: %w", err)
+	case err != nil:
+		return fmt.Errorf("controller unpublish: %w", err)
+	case reached.Checkpoint == NodeDetached && !sent: // a conflict may change that, so it is not done
+		reached.Checkpoint = Freed
+		return r.write(ctx, r.record.index(reached), reached)
+	}
+	r.done = reached.Checkpoint + 1
+	return nil
+}
+
+// unpublish makes the call that follows the claim's checkpoint, unless the driver has none or it is
+// left to another claim. It always runs authorize first.
+func (r *release) unpublish(ctx context.Context, claim Claim, authorize func(context.Context) error) (sent bool, err error) {
+	prepare := r.unpublishAt(claim.Checkpoint)
+	if prepare == nil {
+		return false, authorize(ctx)
+	}
+	var send func(context.Context) error
+	err = preconditions.Call{
+		Timeout: r.Timeout,
+		Term:    r.Term,
+		Prepare: func(ctx context.Context) (err error) {
+			send, err = prepare(ctx, r.record.Volume, claim)
+			return csi.Prepared(send != nil, err)
+		},
+		Authorize: authorize,
+		Send: func(ctx context.Context) error {
+			if claim.Checkpoint == NodeDetached && r.nodeStillUsed() {
+				return nil
+			}
+			sent = true
+			return send(ctx)
+		},
+	}.Do(ctx)
+	return sent, err
 }
 
 // nodeStillUsed reports whether another claim will come to the controller unpublish after this one.
@@ -154,20 +195,7 @@ func (r *release) nodeStillUsed() bool {
 	})
 }
 
-func (r *release) call(ctx context.Context, unpublish func(context.Context, string, Claim) error) error {
-	if unpublish == nil {
-		return nil
-	}
-	ctx, cancel := context.WithDeadline(ctx, r.deadline)
-	defer cancel()
-	if err := drivererr.Expired(ctx); err != nil {
-		return err
-	}
-	return unpublish(ctx, r.record.Volume, r.claim)
-}
-
 func (r *release) read(ctx context.Context) error {
-	r.deadline = time.Now().Add(r.Timeout)
 	record, err := r.Store.Get(ctx, r.record.Volume)
 	if err == nil {
 		*r.record = record
@@ -175,20 +203,34 @@ func (r *release) read(ctx context.Context) error {
 	return err
 }
 
-// write swaps the claim at index i. After a conflict it reads the record, for run to judge again.
+// confirm reads the record, and checks that the claim's release is still at the same checkpoint.
+func (r *release) confirm(ctx context.Context) error {
+	if err := r.read(ctx); err != nil {
+		return err
+	}
+	i := r.record.index(r.claim)
+	if i < 0 || r.record.Claims[i].Release != r.claim.Release || r.record.Claims[i].Checkpoint != r.claim.Checkpoint {
+		return errChanged
+	}
+	return nil
+}
+
+// write swaps the claim at index i. After a conflict it reads the record, and returns errChanged.
 func (r *release) write(ctx context.Context, i int, claim Claim) (err error) {
 	record := *r.record
-	if record.Claims = slices.Clone(record.Claims); claim.Checkpoint == Freed {
+	record.Claims = slices.Clone(record.Claims)
+	if claim.Checkpoint == Freed {
 		record.Claims = slices.Delete(record.Claims, i, i+1)
 	} else {
 		record.Claims[i] = claim
 	}
-	r.deadline = time.Now().Add(r.Timeout)
-	if record.Version, err = r.Store.Put(ctx, record); err == nil {
+	record.Version, err = r.Store.Put(ctx, record)
+	switch {
+	case err == nil:
 		*r.record, r.claim = record, claim
-	} else if errors.Is(err, ErrConflict) && r.conflicts < maxAttempts {
+	case errors.Is(err, ErrConflict) && r.conflicts < maxAttempts:
 		r.conflicts++
-		return r.read(ctx)
+		return cmp.Or(r.read(ctx), errChanged)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
 
@@ -61,13 +62,13 @@ func (r *Result) ensure(ctx context.Context, csiNodes Client, nodes precondition
 	r.CSINode = nil
 	// In this order, the Node is at least as new as the CSINode's owner. In the other, a CSINode
 	// that belongs to a newer Node would look stale.
-	existing, err := csiNodes.Get(ctx, name, metav1.GetOptions{})
+	existing, err := object.Get(ctx, csiNodes.Get, name)
 	if preconditions.IsGone(err) {
 		existing = nil
 	} else if err != nil {
 		return err
 	}
-	node, err := nodes.Get(ctx, name, metav1.GetOptions{})
+	node, err := object.Get(ctx, nodes.Get, name)
 	if err != nil {
 		return fmt.Errorf("read its Node: %w", err)
 	}
@@ -94,7 +95,10 @@ func (r *Result) ensure(ctx context.Context, csiNodes Client, nodes precondition
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 	}}, metav1.CreateOptions{})
 	if err != nil {
-		return retryIfRaced(err)
+		return retryIfRaced(object.About(name, err))
+	}
+	if !OwnedBy(created, node) {
+		return object.Undone(created, "the owner reference")
 	}
 	r.CSINode, r.Created = created, true
 	return nil

@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/internal/csi"
+	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
 
@@ -58,6 +58,9 @@ func register(ctx context.Context, csiNodes RegisterClient, nodes preconditions.
 		updated := result.CSINode.DeepCopy()
 		updated.Spec.Drivers = append(updated.Spec.Drivers, driver)
 		result.CSINode, err = preconditions.Patch(ctx, csiNodes, result.CSINode, updated)
+		if err == nil && indexOf(result.CSINode, driver.Name) < 0 {
+			return object.Undone(updated, "the driver's entry")
+		}
 		return retryIfRaced(err)
 	})
 	return result, err
@@ -75,7 +78,7 @@ func Unregister(ctx context.Context, csiNodes preconditions.GetPatcher[*storagev
 		return errors.New("the CSINode client is nil")
 	}
 	return converge(ctx, nodeName, func() error {
-		csiNode, err := csiNodes.Get(ctx, nodeName, metav1.GetOptions{})
+		csiNode, err := object.Get(ctx, csiNodes.Get, nodeName)
 		if preconditions.IsGone(err) {
 			return nil
 		} else if err != nil {

@@ -49,6 +49,9 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 	if pvc, err = PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim); err != nil {
 		return Attempt{}, err
 	}
+	if condition(pvc, resizing) == nil {
+		return Attempt{}, object.Undone(pvc, "the condition "+string(resizing))
+	}
 	return Attempt{Claim: pvc, Volume: pv, Size: plan.Size}, nil
 }
 

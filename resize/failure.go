@@ -9,6 +9,7 @@ import (
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
 )
 
 // A FailureKind is what a driver's error says about its operation, and so how to retry.
@@ -76,6 +77,9 @@ func (a Attempt) checkFail(driverErr error) error {
 	if driverErr == nil {
 		return fmt.Errorf("record a failure on %s: the error is nil", object.Describe(a.Claim))
 	}
+	if preconditions.IsNotSent(driverErr) {
+		return fmt.Errorf("record a failure on %s: it is not the driver's: %w", object.Describe(a.Claim), driverErr)
+	}
 	return object.Check(a.Claim)
 }
 
@@ -94,5 +98,6 @@ func (a Attempt) failExpansion(ctx context.Context, pvcs ClaimClient, driverErr 
 
 // failed returns the error of a composed operation: the driver's, and any from recording it.
 func (a Attempt) failed(operation string, kind FailureKind, driverErr, recordErr error) error {
-	return errors.Join(fmt.Errorf("%s %s: %w", operation, object.Describe(a.Claim), &Failure{kind, driverErr}), recordErr)
+	failure := object.Unrelated(&Failure{Kind: kind, Err: object.Original(driverErr)})
+	return errors.Join(fmt.Errorf("%s %s: %w", operation, object.Describe(a.Claim), failure), recordErr)
 }

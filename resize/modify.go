@@ -33,7 +33,11 @@ func BeginModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persis
 	if err != nil {
 		return Attempt{}, err
 	}
-	return Attempt{Claim: pvc, Volume: pv, Class: plan.Class}, nil
+	attempt := Attempt{Claim: pvc, Volume: pv, Class: plan.Class}
+	if !attempt.sameModification(pvc) {
+		return Attempt{}, object.Undone(pvc, "status.modifyVolumeStatus")
+	}
+	return attempt, nil
 }
 
 // SkipModification writes what [PlanModification] asks for when that is not a call: that the

@@ -11,12 +11,13 @@ import (
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
 )
 
 // ExpandOnNode runs the node's steps around a call that expands the file system, and returns the
 // latest copy of the claim. If no node step is owed it does nothing. Pass a pv that was read after
-// pvc. The timeout bounds the call together with the request that authorises it. A driver's error
-// comes back as a [*Failure].
+// pvc. The timeout is that of a [preconditions.Call]. Read any Secret beforehand, not in expand. A
+// driver's error comes back as a [*Failure].
 //
 // RBAC: get on persistentvolumeclaims; patch on their status. A kubelet has both.
 func ExpandOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
@@ -31,14 +32,17 @@ func ExpandOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentV
 	if !awaitsNode(pvc) {
 		return pvc, nil
 	}
-	call, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	attempt, err := BeginNodeExpansion(ctx, pvcs, pvc, pv)
-	if err != nil {
-		return nil, err
-	}
-	if err = drivererr.Expired(call); err == nil {
-		err = expand(call, attempt.Size)
+	var attempt Attempt
+	err := preconditions.Call{
+		Timeout: timeout,
+		Authorize: func(ctx context.Context) (err error) {
+			attempt, err = BeginNodeExpansion(ctx, pvcs, pvc, pv)
+			return err
+		},
+		Send: func(ctx context.Context) error { return expand(ctx, attempt.Size) },
+	}.Do(ctx)
+	if preconditions.IsNotSent(err) {
+		return nil, fmt.Errorf("expand the file system of %s: %w", object.Describe(pvc), err)
 	}
 	if err != nil {
 		pvc, kind, recordErr := FailNodeExpansion(ctx, pvcs, attempt, err)

@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/csistate/csistate/internal/csi"
-	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -23,27 +24,40 @@ type Resizer struct {
 	Driver string
 
 	// ExpandVolume calls the driver, and returns its answer or its error as it is.
-	ExpandVolume func(ctx context.Context, attempt Attempt) (size resource.Quantity, nodeStep bool, err error)
+	ExpandVolume ExpandFunc
 	// NodeOnly stands in for ExpandVolume for a driver that expands only on the node.
 	NodeOnly bool
 
 	// ModifyVolume calls the driver, and returns its error as it is.
-	ModifyVolume func(ctx context.Context, attempt Attempt, parameters map[string]string) error
+	ModifyVolume ModifyFunc
 	// CachedClass reads from a cache. A lister's Get method fits.
 	CachedClass func(name string) (*storagev1.VolumeAttributesClass, error)
 
-	// Timeout bounds a call to the driver together with the request that authorises it.
+	// PrepareExpand and PrepareModify stand in for ExpandVolume and ModifyVolume, for a call that
+	// needs a Secret or another request. Each makes its requests and returns the call, before any write.
+	PrepareExpand func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ExpandFunc, error)
+	PrepareModify func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ModifyFunc, error)
+
+	// Timeout and Term, which may be nil, are those of each [preconditions.Call].
 	Timeout time.Duration
+	Term    *preconditions.Term
 }
+
+// An ExpandFunc calls ControllerExpandVolume.
+type ExpandFunc = func(ctx context.Context, attempt Attempt) (size resource.Quantity, nodeStep bool, err error)
+
+// A ModifyFunc calls ControllerModifyVolume.
+type ModifyFunc = func(ctx context.Context, attempt Attempt, parameters map[string]string) error
 
 // Expand makes one attempt at the expansion that [PlanExpansion] asks for, in three requests, and
 // returns the latest copy of the claim. If none is due, it calls [DropPreResizeCapacity]. A driver's
-// error comes back as a [*Failure]. Retry any error with backoff; the claim may then be nil.
+// error comes back as a [*Failure], and a call that was not sent as [preconditions.IsNotSent].
+// Retry any error with backoff; the claim may then be nil.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
-	if (r.ExpandVolume != nil) == r.NodeOnly {
-		return nil, errors.New("the Resizer needs either ExpandVolume or NodeOnly")
+	if !exactlyOne(r.ExpandVolume != nil, r.NodeOnly, r.PrepareExpand != nil) {
+		return nil, errors.New("the Resizer needs either ExpandVolume or NodeOnly, or PrepareExpand alone")
 	}
 	if ours, err := r.owns(pvcs, pvs, pvc, pv); !ours {
 		return pvc, err
@@ -53,17 +67,38 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 		return pvc, err
 	}
 
-	call, cancel := context.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	attempt, err := BeginExpansion(ctx, pvcs, pvs, pvc, pv, r.NodeOnly)
-	if preconditions.IsSuperseded(err) { // the live volume shows that none is due
-		return pvc, nil
-	} else if err != nil {
-		return nil, err
+	var (
+		attempt  Attempt
+		size     resource.Quantity
+		nodeStep bool
+	)
+	expand := r.ExpandVolume
+	if r.NodeOnly {
+		expand = func(_ context.Context, a Attempt) (resource.Quantity, bool, error) { return a.Size, true, nil }
 	}
-	size, nodeStep := attempt.Size, true
-	if err = drivererr.Expired(call); err == nil && !r.NodeOnly {
-		size, nodeStep, err = r.ExpandVolume(call, attempt)
+	err := preconditions.Call{
+		Timeout: r.Timeout,
+		Term:    r.Term,
+		Prepare: func(ctx context.Context) (err error) {
+			if expand == nil {
+				expand, err = r.PrepareExpand(ctx, pvc, pv)
+			}
+			return csi.Prepared(expand != nil, err)
+		},
+		Authorize: func(ctx context.Context) (err error) {
+			attempt, err = BeginExpansion(ctx, pvcs, pvs, pvc, pv, r.NodeOnly)
+			return err
+		},
+		Send: func(ctx context.Context) (err error) {
+			size, nodeStep, err = expand(ctx, attempt)
+			return err
+		},
+	}.Do(ctx)
+	switch {
+	case preconditions.IsSuperseded(err): // the live volume shows that none is due
+		return pvc, nil
+	case preconditions.IsNotSent(err):
+		return nil, fmt.Errorf("expand %s: %w", object.Describe(pvc), err)
 	}
 	if err == nil {
 		if pvc, err = FinishExpansion(ctx, pvcs, pvs, attempt, size, nodeStep); !errors.Is(err, ErrTooSmall) {
@@ -80,8 +115,8 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 //
 // RBAC: as for [Resizer.Expand].
 func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
-	if r.ModifyVolume == nil || r.CachedClass == nil {
-		return nil, errors.New("the Resizer needs ModifyVolume and CachedClass")
+	if !exactlyOne(r.ModifyVolume != nil, r.PrepareModify != nil) || r.CachedClass == nil {
+		return nil, errors.New("the Resizer needs ModifyVolume and CachedClass, or PrepareModify and CachedClass")
 	}
 	if ours, err := r.owns(pvcs, pvs, pvc, pv); !ours {
 		return pvc, err
@@ -95,14 +130,25 @@ func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 		return SkipModification(ctx, pvcs, pvc, pv, exists)
 	}
 
-	call, cancel := context.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	attempt, err := BeginModification(ctx, pvcs, pvc, pv, exists)
-	if err != nil {
-		return nil, err
-	}
-	if err = drivererr.Expired(call); err == nil {
-		err = r.ModifyVolume(call, attempt, class.Parameters)
+	var attempt Attempt
+	modify := r.ModifyVolume
+	err = preconditions.Call{
+		Timeout: r.Timeout,
+		Term:    r.Term,
+		Prepare: func(ctx context.Context) (err error) {
+			if modify == nil {
+				modify, err = r.PrepareModify(ctx, pvc, pv)
+			}
+			return csi.Prepared(modify != nil, err)
+		},
+		Authorize: func(ctx context.Context) (err error) {
+			attempt, err = BeginModification(ctx, pvcs, pvc, pv, exists)
+			return err
+		},
+		Send: func(ctx context.Context) error { return modify(ctx, attempt, class.Parameters) },
+	}.Do(ctx)
+	if preconditions.IsNotSent(err) {
+		return nil, fmt.Errorf("modify %s: %w", object.Describe(pvc), err)
 	}
 	if err != nil {
 		pvc, kind, recordErr := FailModification(ctx, pvcs, attempt, err)
@@ -117,10 +163,10 @@ func (r Resizer) class(name string) (*storagev1.VolumeAttributesClass, error) {
 		return nil, nil
 	}
 	switch class, err := r.CachedClass(name); {
-	case preconditions.IsGone(err):
+	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
-		return nil, fmt.Errorf("read VolumeAttributesClass %q: %w", name, err)
+		return nil, fmt.Errorf("read VolumeAttributesClass %q: %w", name, object.Unrelated(err))
 	case class != nil && class.DriverName != r.Driver:
 		return nil, fmt.Errorf("VolumeAttributesClass %q belongs to the driver %q, not %q", name, class.DriverName, r.Driver)
 	default:
@@ -140,4 +186,9 @@ func (r Resizer) owns(pvcs ClaimClient, pvs VolumeClient, pvc *corev1.Persistent
 		return false, err
 	}
 	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == r.Driver, nil
+}
+
+func exactlyOne(set ...bool) bool {
+	first := slices.Index(set, true)
+	return first >= 0 && !slices.Contains(set[first+1:], true)
 }
