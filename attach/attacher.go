@@ -4,24 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
 
-// An Attacher runs the attach and detach steps in the safe order around a driver's calls.
-// Set its fields once. Calls for different names may run at once; calls for one name must not,
-// which a work queue ensures.
-//
-// It remembers each publish that it sends until it has sent the unpublish, because Kubernetes'
-// controller deletes without a precondition and can remove a VolumeAttachment, finalizer and all.
+// An Attacher does the work of external-attacher around a driver's calls. Set its fields once, and
+// use one for each driver. Calls for different names may run at once. A second call for the same
+// name, which a work queue never makes, fails as a conflict.
 type Attacher struct {
 	// Driver is the driver's name. Other drivers' VolumeAttachments are ignored.
 	Driver string
@@ -33,103 +29,100 @@ type Attacher struct {
 	CachedAttachment func(name string) (*storagev1.VolumeAttachment, error)
 	CachedVolume     func(name string) (*corev1.PersistentVolume, error)
 	CachedCSINode    func(name string) (*storagev1.CSINode, error)
+	// CachedAttachmentsOf returns the VolumeAttachments that name a PersistentVolume, from the same
+	// cache as CachedAttachment. It may return others too. [Attacher.ReleasePV] needs it. Without
+	// it, an unpublish takes account only of those other VolumeAttachments that have had a sync.
+	CachedAttachmentsOf func(pv string) ([]*storagev1.VolumeAttachment, error)
 
-	// Publish and Unpublish call the driver, and return its error as it is. They must not change
-	// their arguments. Leave both nil for a driver that has no ControllerPublishVolume.
+	// Translate, if set, returns the CSI form of a migrated in-tree volume, and any other volume as
+	// it is. An inline volume comes as a PersistentVolume with no name. It must not change pv.
+	Translate func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error)
+
+	// PreparePublish and PrepareUnpublish read any Secret, build the driver's request, and return the
+	// function that sends it. That function makes no API request, returns the driver's error as it
+	// is, and may never be called. va may be the last copy of an object that is gone, and volume may
+	// then have only its driver, handle and publish Secret. They must not change their arguments.
+	PreparePublish   func(ctx context.Context, va *storagev1.VolumeAttachment, volume *corev1.PersistentVolumeSpec, nodeID string) (PublishFunc, error)
+	PrepareUnpublish func(ctx context.Context, va *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string) (UnpublishFunc, error)
+
+	// Publish and Unpublish stand in for those two, where there is nothing to prepare. Leave all
+	// four nil for a driver that has no ControllerPublishVolume.
 	Publish   func(ctx context.Context, volume *corev1.PersistentVolumeSpec, nodeID string) (metadata map[string]string, err error)
 	Unpublish func(ctx context.Context, volume *corev1.CSIPersistentVolumeSource, nodeID string) error
 
-	// Timeout bounds a call to the driver together with the request that authorises it.
+	// Timeout and Term, which may be nil, are those of each [preconditions.Call].
 	Timeout time.Duration
+	Term    *preconditions.Term
 
-	writes    preconditions.Writes
-	published sync.Map // VolumeAttachment name to publication
+	// FollowUps are the times after a call at which it is repeated, in rising order, if the opposite
+	// call may still land: one that timed out in the ten minutes before, or a previous leader's.
+	// Nil means 30 seconds, 2 minutes and 10 minutes. An empty slice turns follow-ups off.
+	FollowUps []time.Duration
+
+	writes   preconditions.Writes
+	memories memories
+	floor    floor
 }
 
-// Sync attaches or detaches as the VolumeAttachment called name asks, and records the outcome on it.
-// If it has vanished, Sync undoes this Attacher's publish, without detaching a successor.
-// Call it when one is added or deleted, when [NeedsSync] says so, and with backoff after an error.
+// A PublishFunc sends ControllerPublishVolume, and returns the reply's publish_context.
+type PublishFunc = func(ctx context.Context) (metadata map[string]string, err error)
+
+// An UnpublishFunc sends ControllerUnpublishVolume.
+type UnpublishFunc = func(ctx context.Context) error
+
+// Reconcile attaches or detaches as the VolumeAttachment called name asks, makes any follow-up that
+// is due, and records the outcome on the object. Call it when one is added or deleted, when
+// [NeedsSync] says so, after [Result.RequeueAfter], and with backoff after an error. The result says
+// what was done even if there is an error.
 //
-// A first attach takes three requests, a re-attach two, and a detach two. If the node ID has
-// changed under an unfinished attach, Sync first unpublishes from the recorded one. It never moves
-// an attached volume, which may be in use: see [Attacher.Republish].
+// A first attach takes three requests and a later one two. A detach takes one under a term, and
+// two without one or if the object was deleted before this term's first request.
 //
 // RBAC: get and patch on volumeattachments and persistentvolumes; patch on volumeattachments/status.
+// With a Term, also list on volumeattachments.
+func (a *Attacher) Reconcile(ctx context.Context, name string) (Result, error) {
+	return a.sync(ctx, name, request{})
+}
+
+// Sync is [Attacher.Reconcile] without its result, so its caller does not learn when a follow-up is due.
 func (a *Attacher) Sync(ctx context.Context, name string) error {
-	va, err := a.current(ctx, name)
-	if err != nil || va == nil {
-		return err
-	}
-	return a.sync(ctx, va)
-}
-
-// Republish is [Attacher.Sync] for a volume that the backend has lost, or that is attached to a
-// machine that has been replaced. It first marks an attached VolumeAttachment as uncertain, so
-// that any later Sync finishes the work. Then it publishes to the node's present ID.
-//
-// RBAC: as for Sync.
-func (a *Attacher) Republish(ctx context.Context, name string) error {
-	va, err := a.current(ctx, name)
-	if err != nil || va == nil {
-		return err
-	}
-	if StateOf(va) == Attached && a.Publish != nil {
-		if va, err = a.doubt(ctx, va, "the volume must be published again"); err != nil {
-			return err
-		}
-	}
-	return a.sync(ctx, va)
-}
-
-// current returns the VolumeAttachment to work on, or nil, with no stray publish left under its name.
-func (a *Attacher) current(ctx context.Context, name string) (*storagev1.VolumeAttachment, error) {
-	if err := a.check(); err != nil {
-		return nil, err
-	}
-	va, err := a.CachedAttachment(name)
-	switch {
-	case preconditions.IsGone(err):
-		va = nil
-		a.writes.Forget("", name)
-	case err != nil:
-		return nil, fmt.Errorf("read VolumeAttachment %q: %w", name, err)
-	case va != nil && va.Spec.Attacher != a.Driver:
-		va = nil
-	case a.writes.Behind(va):
-		return nil, apierrors.NewConflict(storagev1.Resource("volumeattachments"), name, errors.New("the cache is behind this attacher's last write"))
-	}
-	if p, ok := a.publication(name); ok && RecordedNodeID(va) != p.nodeID {
-		if va, err = a.undo(ctx, name); err != nil {
-			return nil, err
-		}
-	}
-	if va == nil {
-		return nil, nil
-	}
-	return va, object.Check(va)
-}
-
-func (a *Attacher) sync(ctx context.Context, va *storagev1.VolumeAttachment) error {
-	switch state := StateOf(va); {
-	case state == Attached:
-		return nil
-	case va.DeletionTimestamp == nil:
-		return a.attach(ctx, va)
-	case state != Detached:
-		return a.detach(ctx, va)
-	case va.Status.Attached: // another finalizer holds it, and the status write of its detach is missing
-		return a.wrote(FinishDetach(ctx, a.Attachments, va))
-	}
-	return nil
-}
-
-// wrote notes the result of a last write. If the object has moved on, its event brings the next Sync.
-func (a *Attacher) wrote(va *storagev1.VolumeAttachment, err error) error {
-	if a.writes.Record(va); movedOn(err) {
-		return nil
-	}
+	_, err := a.Reconcile(ctx, name)
 	return err
 }
+
+// ForcePublish is [Attacher.Reconcile] for a volume that the backend has lost: see [Compare]. It marks
+// an attached VolumeAttachment as uncertain, so that any later sync finishes the work, and publishes
+// to the node's present ID. Only if the driver answers FailedPrecondition does it unpublish from the
+// node's earlier IDs and publish again. For a terminating PersistentVolume it fails before any write.
+//
+// RBAC: as for Reconcile.
+func (a *Attacher) ForcePublish(ctx context.Context, name string) (Result, error) {
+	return a.sync(ctx, name, request{forcePublish: true})
+}
+
+// Republish is [Attacher.ForcePublish] without its result.
+func (a *Attacher) Republish(ctx context.Context, name string) error {
+	_, err := a.ForcePublish(ctx, name)
+	return err
+}
+
+// ForceUnpublish is [Attacher.Reconcile] for a volume that must be detached, whatever this process
+// remembers: see [Compare]. va may be terminating without the finalizer, or the last copy of an
+// object that is gone. It unpublishes from each node ID on va, and from the node's present one. If a
+// VolumeAttachment of that name is wanted, it sends nothing and is [preconditions.IsSuperseded].
+//
+// RBAC: as for Reconcile.
+func (a *Attacher) ForceUnpublish(ctx context.Context, va *storagev1.VolumeAttachment) (Result, error) {
+	if err := object.Check(va); err != nil {
+		return Result{}, err
+	}
+	if va.Spec.Attacher != a.Driver {
+		return Result{}, fmt.Errorf("%s belongs to the driver %q, not %q", object.Describe(va), va.Spec.Attacher, a.Driver)
+	}
+	return a.sync(ctx, va.Name, request{forceUnpublish: va})
+}
+
+func (a *Attacher) callsDriver() bool { return a.Publish != nil || a.PreparePublish != nil }
 
 func (a *Attacher) check() error {
 	switch {
@@ -137,10 +130,14 @@ func (a *Attacher) check() error {
 		return errors.New("the Attacher needs Attachments and Volumes")
 	case a.CachedAttachment == nil, a.CachedVolume == nil, a.CachedCSINode == nil:
 		return errors.New("the Attacher needs CachedAttachment, CachedVolume and CachedCSINode")
-	case (a.Publish == nil) != (a.Unpublish == nil):
+	case a.Publish != nil && a.PreparePublish != nil, a.Unpublish != nil && a.PrepareUnpublish != nil:
+		return errors.New("the Attacher has both a call and its Prepare function")
+	case a.callsDriver() != (a.Unpublish != nil || a.PrepareUnpublish != nil):
 		return errors.New("the Attacher needs both Publish and Unpublish, or neither")
 	case a.Timeout <= 0:
 		return fmt.Errorf("the Attacher's Timeout must be positive, not %v", a.Timeout)
+	case len(a.FollowUps) > 0 && (a.FollowUps[0] <= 0 || !slices.IsSorted(a.FollowUps)):
+		return fmt.Errorf("the Attacher's FollowUps must be positive and rising, not %v", a.FollowUps)
 	}
 	return csi.CheckDriverName(a.Driver)
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
 
@@ -22,12 +22,16 @@ type ControllerClient interface {
 
 // Attach creates the VolumeAttachment of pv on a node, waits until it is attached, and only then
 // reports it on the Node. If an earlier one is still terminating, it waits for that to go first.
+// It replaces one that was made for another PersistentVolume and never begun. For a volume that the
+// Tracker has as attached, it reads the VolumeAttachment: if that was deleted or is no longer attached,
+// the volume comes off the Node's list and is attached afresh.
+//
 // Give ctx a deadline. [ErrInUse] changes nothing. After any other error the volume may be
 // attached: call Attach again, or [Tracker.Detach].
 //
 // A pv is multi-node if it has the access mode ReadWriteMany or ReadOnlyMany.
 //
-// RBAC: create, get, list and watch on volumeattachments; get on nodes; patch on nodes/status.
+// RBAC: create, get, list, watch and delete on volumeattachments; get on nodes; patch on nodes/status.
 func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeClient, pv *corev1.PersistentVolume, node string) error {
 	if err := checkTarget(pv, node); err != nil {
 		return err
@@ -40,6 +44,9 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	}
 	at := Attachment{Handle: pv.Spec.CSI.VolumeHandle, Node: node}
 	multiNode := slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(pv.Spec.AccessModes, corev1.ReadOnlyMany)
+	if err := t.verify(ctx, vas, nodes, at); err != nil {
+		return err
+	}
 	if err := t.BeginAttach(at, multiNode); err != nil {
 		return err
 	}
@@ -55,9 +62,34 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	return err
 }
 
+// verify makes an attached volume uncertain, and reports that, unless its VolumeAttachment agrees.
+func (t *Tracker) verify(ctx context.Context, vas ControllerClient, nodes NodeClient, at Attachment) error {
+	if t.State(at) != Attached {
+		return nil
+	}
+	name := Name(t.driver, at.Handle, at.Node)
+	switch va, err := object.Get(ctx, vas.Get, name); {
+	case preconditions.IsGone(err):
+	case err != nil:
+		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
+	case StateOf(va) == Attached:
+		return nil
+	}
+	if err := t.MarkUncertain(at); err != nil {
+		return err
+	}
+	_, err := t.Report(ctx, nodes, at.Node)
+	return err
+}
+
 func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.PersistentVolume, node string) error {
 	va, err := Create(ctx, vas, pv, node)
-	if preconditions.IsSuperseded(err) {
+	inTheWay := preconditions.IsSuperseded(err)
+	if errors.Is(err, ErrOtherSource) {
+		err = DeleteVAWithRV(ctx, vas, va)
+		inTheWay = err == nil
+	}
+	if inTheWay {
 		if err = WaitGone(ctx, vas, va); err == nil {
 			va, err = Create(ctx, vas, pv, node)
 		}
@@ -69,8 +101,9 @@ func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.Persiste
 }
 
 // Detach takes a volume off its Node's list, checks on the live Node that it is not mounted
-// ([ErrInUse]), deletes the VolumeAttachment, and waits until that is gone. A Node that is gone is
-// no obstacle. Give ctx a deadline. Any error leaves the attachment uncertain.
+// ([ErrInUse]), deletes the VolumeAttachment, and waits until that is gone. A Node that is gone, or has
+// the out-of-service taint, is no obstacle. Give ctx a deadline. Any error leaves the attachment
+// uncertain.
 //
 // RBAC: get, delete, list and watch on volumeattachments; get on nodes; patch on nodes/status.
 func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeClient, at Attachment) error {
@@ -86,11 +119,11 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err != nil && !preconditions.IsGone(err) {
 		return err
 	}
-	if node != nil && slices.Contains(node.Status.VolumesInUse, t.uniqueName(at.Handle)) {
+	if node != nil && !outOfService(node) && slices.Contains(node.Status.VolumesInUse, t.uniqueName(at.Handle)) {
 		return fmt.Errorf("detach %q from %q: %w: the node has it mounted", at.Handle, at.Node, ErrInUse)
 	}
 	name := Name(t.driver, at.Handle, at.Node)
-	switch va, err := vas.Get(ctx, name, metav1.GetOptions{}); {
+	switch va, err := object.Get(ctx, vas.Get, name); {
 	case preconditions.IsGone(err):
 	case err != nil:
 		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
@@ -107,4 +140,9 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	}
 	t.FinishDetach(at)
 	return nil
+}
+
+// outOfService reports whether an operator has declared node shut down, so that its status is stale.
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -115,6 +116,12 @@ func (s *stage) va() *storagev1.VolumeAttachment {
 	return fixture.Get(s.admin.StorageV1().VolumeAttachments(), s.name)
 }
 
+// records reports whether the detach of va will unpublish from a node ID.
+func records(va *storagev1.VolumeAttachment, nodeID string) bool {
+	_, earlier := attach.RecordedPublish(va)
+	return attach.RecordedNodeID(va) == nodeID || attach.RecordedNodeID(va) != "" && slices.Contains(earlier, nodeID)
+}
+
 func (s *stage) world(runs [2]int, others ...explore.Actor) explore.World {
 	return explore.World{
 		Actors: append([]explore.Actor{s.attacher(0, runs[0]), s.attacher(1, runs[1])}, others...),
@@ -127,7 +134,7 @@ func (s *stage) world(runs [2]int, others ...explore.Actor) explore.World {
 		Goals: []func() error{func() error {
 			va := s.va()
 			for i, published := range s.published {
-				if published && attach.RecordedNodeID(va) != fmt.Sprint("m", i) {
+				if published && !records(va, fmt.Sprint("m", i)) {
 					return errors.New("published with no record")
 				}
 			}

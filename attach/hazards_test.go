@@ -15,3 +15,7 @@ func cluster() hazards.Cluster {
 func TestAttacherHazards(t *testing.T) { hazards.Attacher(t, cluster()) }
 
 func TestControllerHazards(t *testing.T) { hazards.Controller(t, cluster()) }
+
+func TestOperatorHazards(t *testing.T) { hazards.Operator(t, cluster()) }
+
+func TestForkHazards(t *testing.T) { hazards.Fork(t, cluster()) }

@@ -70,6 +70,8 @@ func StateOf(va *storagev1.VolumeAttachment) State {
 	}
 }
 
+func wanted(va *storagev1.VolumeAttachment) bool { return va != nil && va.DeletionTimestamp == nil }
+
 func owesUnpublish(va *storagev1.VolumeAttachment) bool {
 	return len(va.Finalizers) > 0 && slices.Contains(va.Finalizers, Finalizer(va.Spec.Attacher))
 }

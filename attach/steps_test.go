@@ -3,6 +3,7 @@ package attach_test
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -210,12 +211,13 @@ func TestAProcessFrozenAfterItsAuthorisingRequestSendsNoCall(t *testing.T) {
 			return false, nil, nil
 		})
 		require.ErrorIs(t, r.Attacher().Sync(t.Context(), r.Name), context.DeadlineExceeded)
-		assert.NotNil(t, r.VA().Status.AttachError, "the result is recorded on the parent context")
+		assert.Nil(t, r.VA().Status.AttachError, "the driver gave no error")
 		frozen = false
 		r.Sync(r.Attacher())
 		fixture.Delete(r.VAs, r.Name)
 		frozen = true
 		require.ErrorIs(t, r.Attacher().Sync(t.Context(), r.Name), context.DeadlineExceeded)
+		assert.Nil(t, r.VA().Status.DetachError)
 		r.Expect("[publish m1]", "[m1]")
 	})
 }
@@ -262,7 +264,7 @@ func TestOnePagedListingServesABatchOfReleases(t *testing.T) {
 	assert.NotNil(t, fixture.Get(admin.CoreV1().PersistentVolumes(), "used"))
 }
 
-func TestLimitAVolumeReleasedUnderAnotherAttachersCache(t *testing.T) {
+func TestAVolumeReleasedUnderAnotherAttachersCacheCanStillBeDetached(t *testing.T) {
 	r, _ := rig(t)
 	stale := fixture.Must(attach.ProtectPV(t.Context(), r.PVs, fixture.Get(r.PVs, r.Volume), fixture.Driver))
 	fixture.Remove(r.PVs, r.Volume)
@@ -270,9 +272,52 @@ func TestLimitAVolumeReleasedUnderAnotherAttachersCache(t *testing.T) {
 	a.CachedVolume = func(string) (*corev1.PersistentVolume, error) { return stale, nil }
 	r.Sync(a)
 	fixture.Delete(r.VAs, r.Name)
-	require.ErrorContains(t, r.Attacher().Sync(t.Context(), r.Name), "read PersistentVolume", "after a restart")
-
-	a.CachedVolume = r.Attacher().CachedVolume
-	r.Sync(a) // the attacher that published it still can
+	r.Sync(r.Attacher())
 	r.Expect("[publish m1 unpublish m1]", "[]")
+}
+
+func TestTheStepsRecordWhatADetachNeeds(t *testing.T) {
+	r, _ := rig(t)
+	volume := fixture.VolumeSpec(r.Volume).CSI
+	volume.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: "storage", Name: "array"}
+	va := fixture.Must(attach.BeginPublish(t.Context(), r.VAs, r.VA(), volume, "m1"))
+	va = fixture.Must(attach.BeginPublish(t.Context(), r.VAs, va, volume, "m2"))
+	recorded, earlier := attach.RecordedPublish(va)
+	assert.Equal(t, volume, recorded)
+	assert.Equal(t, []string{"m1"}, earlier)
+	assert.Equal(t, "m2", attach.RecordedNodeID(va))
+	require.ErrorContains(t, fixture.ErrorOf(attach.BeginPublish(t.Context(), r.VAs, va, nil, "m2")), "no CSI handle")
+}
+
+func TestTheStoredRecord(t *testing.T) {
+	stored := strings.TrimSpace(string(fixture.Must(os.ReadFile("testdata/publish-v1.json"))))
+	want := fixture.VolumeSpec("disk-1").CSI
+	want.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: "storage", Name: "array"}
+	client := fakeapi.New().Client()
+	va := fixture.Attachment(client, attach.Name(fixture.Driver, "disk-1", "node"), "pv", "node")
+	for _, nodeID := range []string{"i-1", "i-2"} {
+		va = fixture.Must(attach.BeginPublish(t.Context(), client.StorageV1().VolumeAttachments(), va, want, nodeID))
+	}
+	assert.Equal(t, stored, va.Annotations["csistate/publish"])
+
+	for text, readable := range map[string]bool{
+		stored: true,
+		strings.Replace(stored, "{", `{"later":1,`, 1): true,
+		strings.Replace(stored, "disk-1", "disk-2", 1): false, // it does not hash to the name
+		stored[:20]: false,
+		"":          false,
+		"null":      false,
+	} {
+		va.Annotations["csistate/publish"] = text
+		volume, _ := attach.RecordedPublish(va)
+		assert.Equal(t, readable, assert.ObjectsAreEqual(want, volume), text)
+	}
+}
+
+func TestTheStepsRefuseToRecordACallThatWasNotSent(t *testing.T) {
+	r, client := rig(t)
+	vas, notSent := client.StorageV1().VolumeAttachments(), preconditions.Call{}.Do(t.Context())
+	assert.True(t, preconditions.IsNotSent(fixture.ErrorOf(attach.FailAttach(t.Context(), vas, r.VA(), notSent))))
+	assert.True(t, preconditions.IsNotSent(fixture.ErrorOf(attach.MarkUncertainOnDetachError(t.Context(), vas, r.VA(), notSent))))
+	assert.Empty(t, fixture.Requests(client))
 }

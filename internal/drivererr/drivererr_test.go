@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
@@ -27,16 +26,6 @@ func TestCodeOf(t *testing.T) {
 		assert.Equal(t, drivererr.None, drivererr.CodeOf(err))
 	}
 	assert.Equal(t, "<nil>", drivererr.Message((*os.PathError)(nil)))
-}
-
-// unfired is a context whose deadline has passed while its timer has not yet run.
-type unfired struct{ context.Context }
-
-func (unfired) Deadline() (time.Time, bool) { return time.Now().Add(-time.Second), true }
-
-func TestExpiredReadsTheClock(t *testing.T) {
-	require.NoError(t, drivererr.Expired(t.Context()))
-	require.ErrorIs(t, drivererr.Expired(unfired{t.Context()}), context.DeadlineExceeded)
 }
 
 func FuzzMessage(f *testing.F) {

@@ -46,16 +46,23 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
 	})
 	run("undoing a publish spares an attached successor", func(_ *testing.T, r *AttachRig) {
-		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.create(); r.Sync(r.Attacher()) }
+		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.Create(); r.Sync(r.Attacher()) }
 		r.Sync(r.Attacher())
 		r.Expect("[publish m1 publish m1]", "[m1]")
 	})
 	run("a successor that has not started takes the publish over", func(t *testing.T, r *AttachRig) {
-		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.create() }
-		fails(t, r.Attacher().Sync(ctx, r.Name), preconditions.IsReplaced)
-		shows(t, "the successor", attach.StateOf(r.VA()), "uncertain")
+		a := r.Attacher()
+		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.Create() }
+		fails(t, a.Sync(ctx, r.Name), preconditions.IsReplaced)
+		r.Sync(a)
+		r.Expect("[publish m1 publish m1]", "[m1]")
+	})
+	run("that successor is deleted before it starts", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
+		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.Create() }
+		fails(t, a.Sync(ctx, r.Name), preconditions.IsReplaced)
 		fixture.Delete(r.VAs, r.Name)
-		r.Sync(r.Attacher())
+		r.Sync(a)
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
 	run("a publish lands after another attacher's unpublish", func(_ *testing.T, r *AttachRig) {
@@ -67,14 +74,14 @@ func Attacher(t *testing.T, c Cluster) {
 	run("an old leader's attached write meets a new object", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		fixture.Remove(r.VAs, r.Name)
-		r.create()
+		r.Create()
 		fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsReplaced)
 		shows(t, "attached", r.VA().Status.Attached, "false")
 	})
 	run("the object is deleted, or moves to another machine, under a publish", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
-		r.replaceMachine()
+		r.Register("m2")
 		r.Sync(r.Attacher())
 		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, map[string]string{"device": "m1"})), preconditions.IsSuperseded)
 
@@ -91,7 +98,7 @@ func Attacher(t *testing.T, c Cluster) {
 	run("a frozen leader retries a detach from its cache", func(t *testing.T, r *AttachRig) {
 		old := r.terminating()
 		r.Sync(r.Attacher())
-		r.create()
+		r.Create()
 		r.Sync(r.Attacher())
 		r.Sync(r.frozenAt(old))
 		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
@@ -103,33 +110,36 @@ func Attacher(t *testing.T, c Cluster) {
 	})
 	run("the node is replaced before the detach", func(_ *testing.T, r *AttachRig) {
 		r.Sync(r.Attacher())
-		r.replaceMachine()
+		r.Register("m2")
 		r.Sync(r.Attacher())
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher())
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
 	run("the node is replaced under an unfinished attach", func(t *testing.T, r *AttachRig) {
-		r.Err = errTimeout
+		r.Exclusive, r.Err = true, errTimeout
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("DeadlineExceeded"))
-		r.replaceMachine()
+		r.Register("m2")
 		fails(t, fixture.ErrorOf(attach.BeginAttach(ctx, vas, r.VA(), "m2")), saying(`owes an unpublish from "m1"`))
-		fails(t, r.Attacher().Sync(ctx, r.Name), saying("DeadlineExceeded"))
-		shows(t, "the record after a failed unpublish", attach.RecordedNodeID(r.VA()), "m1")
-		r.Err = nil
-		r.Sync(r.Attacher())
-		r.Expect("[publish m1 unpublish m1 unpublish m1 publish m2]", "[m2]")
+
+		r.Err, r.Refuse["unpublish m1"] = nil, errTimeout
+		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition"))
+		shows(t, "the earlier IDs after a failed unpublish", r.earlierIDs(), "[m1]")
+
+		r.Calls, r.Refuse = nil, nil
+		r.Sync(r.Attacher()) // nothing ever reported m1 as attached, so it may be rolled back
+		r.Expect("[publish m2 unpublish m1 publish m2]", "[m2]")
 		shows(t, "the status", r.VA().Status, "{true map[device:m2] nil nil}")
+		shows(t, "the earlier IDs", r.earlierIDs(), "[]")
 	})
 	run("a republish that fails is finished by the next leader", func(t *testing.T, r *AttachRig) {
 		r.Sync(r.Attacher())
-		r.replaceMachine()
 		r.Err = errTimeout
 		fails(t, r.Attacher().Republish(ctx, r.Name), saying("DeadlineExceeded"))
 		shows(t, "the state", attach.StateOf(r.VA()), "uncertain")
 		r.Err = nil
 		r.Sync(r.Attacher())
-		r.Expect("[publish m1 unpublish m1 unpublish m1 publish m2]", "[m2]")
+		r.Expect("[publish m1 publish m1 publish m1]", "[m1]")
 	})
 	run("other controllers' finalizers change under a stale cache", func(t *testing.T, r *AttachRig) {
 		pvs := c.Subject.CoreV1().PersistentVolumes()
@@ -166,7 +176,7 @@ func Attacher(t *testing.T, c Cluster) {
 		fixture.Delete(r.PVs, r.Volume)
 		shows(t, "released while attached", release(), "false")
 		r.Sync(r.Attacher())
-		r.create()
+		r.Create()
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("is being deleted"))
 		fixture.Delete(r.VAs, r.Name)
 		shows(t, "released afterwards", release(), "true")

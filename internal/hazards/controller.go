@@ -93,6 +93,45 @@ func Controller(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1]", "[]")
 		shows(t, "the state", tracker.State(r.at), "detached")
 	})
+	run("A24 someone deletes the VolumeAttachment", func(t *testing.T, r rig) {
+		fixture.Delete(r.VAs, r.Name)
+		r.Sync(r.Attacher())
+		fails(t, attachTo(impatient{vas}, r, r.Volume), saying("deadline"))
+		shows(t, "listed while it is detached", isListed(r), "false")
+		ok(t, alongside(r, func() error { return attachTo(vas, r, r.Volume) }))
+		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
+		shows(t, "listed", isListed(r), "true")
+	})
+	run("A24 the VolumeAttachment loses the disk", func(t *testing.T, r rig) {
+		r.Refuse["publish m1"] = errors.New("the backend is down")
+		fails(t, r.Attacher().Republish(t.Context(), r.Name), saying("down"))
+		fails(t, attachTo(impatient{vas}, r, r.Volume), saying("the backend is down"))
+		shows(t, "the state and the listing", fmt.Sprint(r.tracker.State(r.at), isListed(r)), "uncertain false")
+	})
+	run("A25 a dead Node is out of service", func(t *testing.T, r rig) {
+		admin := c.Admin.CoreV1().Nodes()
+		fixture.Patch(admin, r.Volume, `{"status":{"volumesInUse":["kubernetes.io/csi/`+fixture.Driver+`^`+r.Volume+`"]}}`, "status")
+		fixture.Patch(admin, r.Volume, `{"spec":{"taints":[{"key":"node.kubernetes.io/out-of-service","effect":"NoExecute"}]}}`)
+		ok(t, alongside(r, func() error { return r.tracker.Detach(t.Context(), vas, nodes, r.at) }))
+		r.Expect("[publish m1 unpublish m1]", "[]")
+	})
+	run("A26 the VolumeAttachment names a deleted PV with the same handle", func(t *testing.T, r rig) {
+		ok(t, alongside(r, func() error { return r.tracker.Detach(t.Context(), vas, nodes, r.at) }))
+		stuck := fixture.Attachment(c.Admin, r.Name, "deleted", r.Volume)
+		fails(t, r.Attacher().Sync(t.Context(), r.Name), saying("read PersistentVolume"))
+		fails(t, fixture.ErrorOf(attach.Create(t.Context(), vas, fixture.Get(r.PVs, r.Volume), r.Volume)), saying(`"deleted"`))
+
+		ok(t, alongside(r, func() error { return attachTo(vas, r, r.Volume) }))
+		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
+		shows(t, "replaced", r.VA().UID != stuck.UID, "true")
+	})
+	run("a second PV with the same handle shares an attachment that has begun", func(t *testing.T, r rig) {
+		other := fixture.Get(r.PVs, r.Volume)
+		other.Name = "other"
+		va, err := attach.Create(t.Context(), vas, other, r.Volume)
+		ok(t, err)
+		shows(t, "the state", attach.StateOf(va), "attached")
+	})
 	run("a delete is accepted but the detach has not happened", func(t *testing.T, r rig) {
 		fixture.Delete(c.Admin.CoreV1().Nodes(), r.Volume)
 		fails(t, r.tracker.Detach(t.Context(), impatient{vas}, nodes, r.at), func(err error) bool { return errors.Is(err, context.DeadlineExceeded) })

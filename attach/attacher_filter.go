@@ -19,7 +19,7 @@ func NeedsSync(old, updated *storagev1.VolumeAttachment) bool {
 	case StateOf(old) == Attached && StateOf(updated) != Attached:
 		return true
 	case RecordedNodeID(old) != "" && RecordedNodeID(old) != RecordedNodeID(updated):
-		return true // a publish to the old ID may need undoing
+		return true // the Attacher must see that an operator has taken over
 	}
 	return !maps.Equal(old.Labels, updated.Labels) || !maps.Equal(othersAnnotations(old), othersAnnotations(updated))
 }
@@ -27,5 +27,6 @@ func NeedsSync(old, updated *storagev1.VolumeAttachment) bool {
 func othersAnnotations(va *storagev1.VolumeAttachment) map[string]string {
 	annotations := maps.Clone(va.Annotations)
 	delete(annotations, nodeIDAnnotation)
+	delete(annotations, recordAnnotation)
 	return annotations
 }

@@ -17,7 +17,10 @@ var ErrInUse = errors.New("the volume is in use")
 // An Attachment is one volume on one node.
 type Attachment struct{ Handle, Node string }
 
-// A Tracker is a controller's record of one driver's attachments. Each is [Attached], [Uncertain]
+// A Tracker stands in for Kubernetes' attach/detach controller, and cannot share a Node with it: each
+// rewrites the other's entries in status.volumesAttached.
+//
+// It is a controller's record of one driver's attachments. Each is [Attached], [Uncertain]
 // or [Detached]. An uncertain one is never reported on its Node, keeps a single-node volume from
 // other nodes, and needs a fresh attach if it is wanted and a detach if it is not.
 //

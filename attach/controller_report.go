@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
 
@@ -36,7 +36,7 @@ func (t *Tracker) Report(ctx context.Context, nodes NodeClient, nodeName string)
 	case <-ctx.Done():
 		return nil, fmt.Errorf("report on Node %q: %w", nodeName, ctx.Err())
 	}
-	node, err := nodes.Get(ctx, nodeName, metav1.GetOptions{})
+	node, err := object.Get(ctx, nodes.Get, nodeName)
 	if err != nil {
 		return nil, fmt.Errorf("read Node %q: %w", nodeName, err)
 	}

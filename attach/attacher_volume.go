@@ -46,7 +46,7 @@ func NeedsRelease(pv *corev1.PersistentVolume, driver string) bool {
 // ReleasePVs removes the driver's finalizer from each candidate that [NeedsRelease] and that none
 // of the driver's VolumeAttachments names. One live, paged listing serves the whole batch: a cache
 // could lack an attachment that still needs its volume. One failed write does not stop the others.
-// Call it again when a VolumeAttachment goes.
+// Call it again when a VolumeAttachment goes. With a cache, [Attacher.ReleasePV] costs less.
 //
 // RBAC: list on volumeattachments; get and patch on persistentvolumes.
 func ReleasePVs(ctx context.Context, pvs VolumeClient, vas preconditions.Lister[*storagev1.VolumeAttachmentList], candidates []*corev1.PersistentVolume, driver string) error {
@@ -70,9 +70,7 @@ func ReleasePVs(ctx context.Context, pvs VolumeClient, vas preconditions.Lister[
 	}
 	err := object.EachPage(ctx, vas.List, "", func(page *storagev1.VolumeAttachmentList) bool {
 		for i := range page.Items {
-			if spec := &page.Items[i].Spec; spec.Attacher == driver {
-				delete(unused, ptr.Deref(spec.Source.PersistentVolumeName, ""))
-			}
+			delete(unused, usedPV(&page.Items[i], driver))
 		}
 		return len(unused) > 0
 	})
@@ -89,4 +87,12 @@ func ReleasePVs(ctx context.Context, pvs VolumeClient, vas preconditions.Lister[
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// usedPV returns the name of va's PersistentVolume, or "" if it has none or is another driver's.
+func usedPV(va *storagev1.VolumeAttachment, driver string) string {
+	if va == nil || va.Spec.Attacher != driver {
+		return ""
+	}
+	return ptr.Deref(va.Spec.Source.PersistentVolumeName, "")
 }

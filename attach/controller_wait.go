@@ -89,7 +89,7 @@ func (w *waiter) see(va *storagev1.VolumeAttachment) bool {
 
 // follow makes one list and one watch.
 func (w *waiter) follow(ctx context.Context, vas WaitClient) (finished bool, err error) {
-	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", w.last.Name).String()}
+	opts := only(w.last.Name)
 	list, err := vas.List(ctx, opts)
 	if err != nil {
 		return false, err
@@ -123,6 +123,10 @@ func (w *waiter) follow(ctx context.Context, vas WaitClient) (finished bool, err
 			}
 		}
 	}
+}
+
+func only(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
 func lastDriverError(va *storagev1.VolumeAttachment) string {

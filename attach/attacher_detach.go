@@ -58,16 +58,17 @@ func FinishDetach(ctx context.Context, vas Client, begun *storagev1.VolumeAttach
 
 // MarkUncertainOnDetachError records a failed unpublish, whatever its code, so that [StateOf] an
 // attached va is Uncertain until a later publish or unpublish succeeds. The text is shortened to
-// fit. It keeps the finalizer, and it leaves status.attached alone, because Kubernetes' controller
-// takes false as leave to forget the attachment.
+// fit. It keeps the finalizer, and it leaves status.attached alone, because the attach/detach
+// controller treats false as detached.
 //
 // It reapplies after an unrelated edit. It never writes to another object of the same name, and it
-// is superseded by another attacher's successful detach. A nil detachErr is an error.
+// is superseded by another attacher's successful detach. It refuses a detachErr that is nil or
+// [preconditions.IsNotSent].
 //
 // RBAC: get on volumeattachments; patch on volumeattachments/status.
 func MarkUncertainOnDetachError(ctx context.Context, vas Client, va *storagev1.VolumeAttachment, detachErr error) (*storagev1.VolumeAttachment, error) {
-	if detachErr == nil {
-		return nil, fmt.Errorf("record a failed detach on %s: the error is nil", object.Describe(va))
+	if err := checkFailure(va, "detach", detachErr); err != nil {
+		return nil, err
 	}
 	return recordStatus(ctx, vas, va, func(va *storagev1.VolumeAttachment) error {
 		if StateOf(va) == Detached {

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
-	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -18,39 +17,69 @@ import (
 // Client is the part of a VolumeAttachment client that needs the RBAC verbs get and patch.
 type Client = preconditions.GetPatcher[*storagev1.VolumeAttachment]
 
-// BeginAttach authorises a publish to nodeID: it records the finalizer and the node ID in one
-// write, which is tried once. Publish only if it succeeds, and pass its result to the next step.
-// It refuses a terminating va, and one that still owes an unpublish from another node ID.
+// BeginPublish authorises a publish of volume to nodeID. In one write, which is tried once, it records
+// the finalizer, the node ID, and what [RecordedPublish] returns; a node ID that va had before becomes
+// an earlier one. Publish only if it succeeds, and pass its result to the next step. It refuses a
+// terminating va, and fails if the server's reply lacks the finalizer or the node ID.
+//
+// RBAC: patch on volumeattachments.
+func BeginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string) (*storagev1.VolumeAttachment, error) {
+	if err := object.Check(va); err != nil {
+		return nil, err
+	}
+	if volume == nil || volume.VolumeHandle == "" {
+		return nil, fmt.Errorf("attach %s: the volume has no CSI handle", object.Describe(va))
+	}
+	return beginPublish(ctx, vas, va, volume, recordedNodeIDs(va), nodeID)
+}
+
+// BeginAttach is [BeginPublish] without the record of the volume and of earlier node IDs. So it refuses
+// a va that still needs an unpublish from another node ID.
 //
 // RBAC: patch on volumeattachments.
 func BeginAttach(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, nodeID string) (*storagev1.VolumeAttachment, error) {
 	if err := object.Check(va); err != nil {
 		return nil, err
 	}
-	switch recorded := RecordedNodeID(va); {
-	case nodeID == "":
-		return nil, fmt.Errorf("attach %s: the node ID is empty", object.Describe(va))
-	case va.DeletionTimestamp != nil:
-		return nil, superseded(va, "it is being deleted")
-	case recorded != "" && recorded != nodeID:
+	if recorded := RecordedNodeID(va); wanted(va) && recorded != "" && nodeID != "" && recorded != nodeID {
 		return nil, fmt.Errorf("attach %s to %q: it still owes an unpublish from %q", object.Describe(va), nodeID, recorded)
 	}
-	return recordNodeID(ctx, vas, va, nodeID)
+	return beginPublish(ctx, vas, va, nil, nil, nodeID)
 }
 
-func recordNodeID(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, nodeID string) (*storagev1.VolumeAttachment, error) {
+// beginPublish writes the record unless volume is nil.
+func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, earlier []string, nodeID string) (*storagev1.VolumeAttachment, error) {
+	switch {
+	case nodeID == "":
+		return nil, fmt.Errorf("attach %s: the node ID is empty", object.Describe(va))
+	case !wanted(va):
+		return nil, superseded(va, "it is being deleted")
+	}
 	updated := va.DeepCopy()
 	if !owesUnpublish(va) {
 		updated.Finalizers = append(updated.Finalizers, Finalizer(va.Spec.Attacher))
 	}
 	metav1.SetMetaDataAnnotation(&updated.ObjectMeta, nodeIDAnnotation, nodeID)
-	return preconditions.Patch(ctx, vas, va, updated)
+	if volume != nil {
+		nodeIDs := append(without(distinct(earlier), nodeID), nodeID)
+		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, recordAnnotation, encodeRecord(volume, nodeIDs))
+	}
+	written, err := preconditions.Patch(ctx, vas, va, updated)
+	switch {
+	case err != nil:
+		return nil, err
+	case !owesUnpublish(written):
+		return nil, object.Undone(va, "the finalizer "+Finalizer(va.Spec.Attacher))
+	case RecordedNodeID(written) != nodeID:
+		return nil, object.Undone(va, "the annotation "+nodeIDAnnotation)
+	}
+	return written, nil
 }
 
-// FinishAttach records a successful publish on the copy that [BeginAttach] returned. It replaces
+// FinishAttach records a successful publish on the copy that [BeginPublish] returned. It replaces
 // the attachment metadata whole and clears both errors. It reapplies after an unrelated edit. If
-// the error is gone, replaced or superseded, the publish may be on no record and need undoing, as
-// [Attacher.Sync] does.
+// the error is gone, replaced or superseded, the publish may be on no record and need rolling back,
+// as [Attacher.Reconcile] does.
 //
 // RBAC: get on volumeattachments; patch on volumeattachments/status.
 func FinishAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttachment, metadata map[string]string) (*storagev1.VolumeAttachment, error) {
@@ -62,13 +91,17 @@ func FinishAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttach
 	if size > maxMetadata {
 		return nil, fmt.Errorf("%s: %w: %d bytes, and the server takes %d", object.Describe(begun), ErrMetadataTooLarge, size, maxMetadata)
 	}
-	return recordStatus(ctx, vas, begun, func(va *storagev1.VolumeAttachment) error {
+	written, err := recordStatus(ctx, vas, begun, func(va *storagev1.VolumeAttachment) error {
 		if err := sameAttach(begun, va); err != nil {
 			return err
 		}
 		va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: metadata}
 		return nil
 	})
+	if err == nil && !written.Status.Attached {
+		return nil, object.Undone(begun, "status.attached")
+	}
+	return written, err
 }
 
 // ErrMetadataTooLarge is wrapped by the error of a [FinishAttach] with more than the server's
@@ -77,12 +110,13 @@ var ErrMetadataTooLarge = errors.New("the attachment metadata is too large")
 
 // FailAttach records why an attach failed, shortened to fit, with the error's gRPC code if it has
 // one. The finalizer stays, as the volume may be attached all the same. It reapplies after an
-// unrelated edit, and is superseded by another attacher's success.
+// unrelated edit, and is superseded by another attacher's success. It refuses an error that is
+// [preconditions.IsNotSent].
 //
 // RBAC: get on volumeattachments; patch on volumeattachments/status.
 func FailAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttachment, attachErr error) (*storagev1.VolumeAttachment, error) {
-	if attachErr == nil {
-		return nil, fmt.Errorf("record a failed attach on %s: the error is nil", object.Describe(begun))
+	if err := checkFailure(begun, "attach", attachErr); err != nil {
+		return nil, err
 	}
 	return recordStatus(ctx, vas, begun, func(va *storagev1.VolumeAttachment) error {
 		if err := sameAttach(begun, va); err != nil {
@@ -92,9 +126,6 @@ func FailAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttachme
 			return superseded(va, "it is attached")
 		}
 		va.Status.AttachError = volumeError(attachErr)
-		if code := drivererr.CodeOf(attachErr); code != drivererr.None {
-			va.Status.AttachError.ErrorCode = ptr.To(int32(code))
-		}
 		return nil
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
@@ -23,8 +24,22 @@ func recordStatus(ctx context.Context, vas Client, va *storagev1.VolumeAttachmen
 	})
 }
 
+func checkFailure(va *storagev1.VolumeAttachment, operation string, failure error) error {
+	switch {
+	case failure == nil:
+		return fmt.Errorf("record a failed %s on %s: the error is nil", operation, object.Describe(va))
+	case preconditions.IsNotSent(failure):
+		return fmt.Errorf("record a failed %s on %s: it is not the driver's: %w", operation, object.Describe(va), failure)
+	}
+	return nil
+}
+
 func volumeError(err error) *storagev1.VolumeError {
-	return &storagev1.VolumeError{Time: metav1.Now(), Message: drivererr.Message(err)}
+	recorded := &storagev1.VolumeError{Time: metav1.Now(), Message: drivererr.Message(err)}
+	if code := drivererr.CodeOf(err); code != drivererr.None {
+		recorded.ErrorCode = ptr.To(int32(code))
+	}
+	return recorded
 }
 
 func superseded(va *storagev1.VolumeAttachment, why string) error {

@@ -1,0 +1,54 @@
+package attach
+
+import (
+	"context"
+	"errors"
+
+	"github.com/csistate/csistate/preconditions"
+)
+
+// A stage is how far a call got.
+type stage int
+
+const (
+	// withheld is a call that a conflict, a deadline or the term stopped. The object gets no error.
+	withheld stage = iota
+	unprepared
+	unauthorized
+	sent
+)
+
+var errClash = errors.New("a call for another VolumeAttachment of the volume is in the way")
+
+// call makes a step's call to the driver, and adds it to the result if it was sent.
+func (s *syncer) call(ctx context.Context, step Step, call preconditions.Call) (stage, error) {
+	reached := withheld
+	err := preconditions.Call{
+		Timeout: call.Timeout,
+		Term:    s.a.Term,
+		Prepare: func(ctx context.Context) error {
+			err := call.Prepare(ctx)
+			if err != nil && ctx.Err() == nil {
+				reached = unprepared
+			}
+			return err
+		},
+		Authorize: func(ctx context.Context) error {
+			err := call.Authorize(ctx)
+			switch {
+			case err == nil && !s.a.memories.begin(s.entry, step):
+				return errClash
+			case err != nil && ctx.Err() == nil && !movedOn(err) && !preconditions.IsStale(err):
+				reached = unauthorized
+			}
+			return err
+		},
+		Send: func(ctx context.Context) error {
+			reached = sent
+			step.Err = call.Send(ctx)
+			s.result.Steps = append(s.result.Steps, step)
+			return step.Err
+		},
+	}.Do(ctx)
+	return reached, err
+}

@@ -1,0 +1,81 @@
+package attach
+
+import (
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+)
+
+// recordAnnotation holds a record as JSON. It is a stored format: testdata has each version.
+const recordAnnotation = "csistate/publish"
+
+// maxNodeIDs is the most node IDs in a record. The oldest make room.
+const maxNodeIDs = 8
+
+// A record is what a detach needs if the PersistentVolume is gone or the node's ID has changed.
+type record struct {
+	VolumeHandle string                  `json:"volumeHandle"`
+	SecretRef    *corev1.SecretReference `json:"secretRef,omitempty"`
+	NodeIDs      []string                `json:"nodeIDs"`
+}
+
+// RecordedPublish returns what [BeginPublish] recorded on va for its detach.
+//
+// volume has the driver, the handle and the publish Secret, and stands in for a PersistentVolume that
+// is gone. It is nil unless the handle is the one that va's name was made from. earlierNodeIDs are
+// those that the volume may have been published to before the present one, oldest first.
+func RecordedPublish(va *storagev1.VolumeAttachment) (volume *corev1.CSIPersistentVolumeSource, earlierNodeIDs []string) {
+	var r record
+	if va == nil || json.Unmarshal([]byte(va.Annotations[recordAnnotation]), &r) != nil {
+		return nil, nil
+	}
+	if Name(va.Spec.Attacher, r.VolumeHandle, va.Spec.NodeName) == va.Name {
+		volume = &corev1.CSIPersistentVolumeSource{
+			Driver:                     va.Spec.Attacher,
+			VolumeHandle:               r.VolumeHandle,
+			ControllerPublishSecretRef: r.SecretRef,
+		}
+	}
+	return volume, without(distinct(newest(r.NodeIDs)), va.Annotations[nodeIDAnnotation])
+}
+
+// nodeIDsOn returns every node ID on va, oldest first, with or without the finalizer.
+func nodeIDsOn(va *storagev1.VolumeAttachment) []string {
+	_, earlier := RecordedPublish(va)
+	return distinct(append(earlier, va.Annotations[nodeIDAnnotation]))
+}
+
+// recordedNodeIDs returns the node IDs that va needs an unpublish from, oldest first.
+func recordedNodeIDs(va *storagev1.VolumeAttachment) []string {
+	if !owesUnpublish(va) {
+		return nil
+	}
+	return nodeIDsOn(va)
+}
+
+func encodeRecord(volume *corev1.CSIPersistentVolumeSource, nodeIDs []string) string {
+	data, _ := json.Marshal(record{ // strings always encode
+		VolumeHandle: volume.VolumeHandle,
+		SecretRef:    volume.ControllerPublishSecretRef,
+		NodeIDs:      newest(nodeIDs),
+	})
+	return string(data)
+}
+
+func newest(nodeIDs []string) []string { return nodeIDs[max(0, len(nodeIDs)-maxNodeIDs):] }
+
+// distinct returns the first of each node ID that is not empty.
+func distinct(nodeIDs []string) (kept []string) {
+	for _, id := range nodeIDs {
+		if id != "" && !slices.Contains(kept, id) {
+			kept = append(kept, id)
+		}
+	}
+	return kept
+}
+
+func without(nodeIDs []string, nodeID string) []string {
+	return slices.DeleteFunc(slices.Clone(nodeIDs), func(id string) bool { return id == nodeID })
+}

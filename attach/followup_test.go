@@ -1,0 +1,312 @@
+package attach_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/preconditions"
+)
+
+const (
+	errTimedOut = fixture.StatusError(drivererr.DeadlineExceeded)
+
+	attached      = "ControllerPublishVolume m1 Wanted, MarkAttached Wanted"
+	detached      = "ControllerUnpublishVolume m1 Terminating, MarkDetached Terminating"
+	publishAgain  = "ControllerPublishVolume m1 Wanted follow-up"
+	unpublishOnce = "ControllerUnpublishVolume m1 Terminating follow-up"
+	noObject      = "no VolumeAttachment of this driver has the name"
+)
+
+// A timedRig is a rig with one attacher, on a fake clock.
+type timedRig struct {
+	*hazards.AttachRig
+	a      *attach.Attacher
+	client *fake.Clientset
+}
+
+func timed(t *testing.T, name string, play func(*testing.T, timedRig)) {
+	t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			r, client := rig(t)
+			play(t, timedRig{r, r.Attacher(), client})
+		})
+	})
+}
+
+// does checks the outcome of one sync.
+func (r timedRig) does(want string) {
+	r.T.Helper()
+	require.Equal(r.T, want, r.Reconcile(r.a))
+}
+
+// failOnce has one sync's call end in err, with no effect yet.
+func (r timedRig) failOnce(call string, err error) {
+	r.T.Helper()
+	r.Refuse[call] = err
+	require.ErrorIs(r.T, r.a.Sync(r.T.Context(), r.Name), err)
+	delete(r.Refuse, call)
+}
+
+// detachAfter attaches the volume, and detaches it at the second try.
+func (r timedRig) detachAfter(err error) {
+	r.does(attached)
+	fixture.Delete(r.VAs, r.Name)
+	r.failOnce("unpublish m1", err)
+	r.does(detached)
+	r.Sync(r.a) // the delete event
+}
+
+// attachAndDetachAfterATimeout leaves a publish on its way, and the object gone.
+func (r timedRig) attachAndDetachAfterATimeout() {
+	r.failOnce("publish m1", errTimedOut)
+	r.does(attached)
+	fixture.Delete(r.VAs, r.Name)
+	r.does(detached + ", again in 30s")
+}
+
+// onNodeB creates the volume's VolumeAttachment on a second node, with the ID b1.
+func (r timedRig) onNodeB() string {
+	fixture.CSINode(r.Admin, fixture.Node(r.Admin, "b"), "b1")
+	return fixture.Attachment(r.Admin, attach.Name(fixture.Driver, r.Volume, "b"), r.Volume, "b").Name
+}
+
+func TestALateUnpublishIsFollowedUp(t *testing.T) {
+	timed(t, "D3 it lands 90 seconds after a re-attach", func(t *testing.T, r timedRig) {
+		r.detachAfter(errTimedOut)
+		r.Create()
+		r.does(attached + ", again in 30s")
+		time.Sleep(29 * time.Second)
+		r.does("the volume is attached, again in 1s")
+		time.Sleep(time.Second)
+		r.client.ClearActions()
+		r.does(publishAgain + ", again in 1m30s")
+		assert.Equal(t, []string{"patch volumeattachments"}, fixture.Requests(r.client), "a follow-up costs one request")
+
+		time.Sleep(time.Minute)
+		r.Backend("m1", false)
+		time.Sleep(30 * time.Second)
+		r.Calls = nil
+		r.Sync(r.a)
+		r.Expect("[publish m1]", "[m1]")
+
+		time.Sleep(8 * time.Minute)
+		r.does(publishAgain)
+		r.does("the volume is attached")
+	})
+	timed(t, "a publish to another node is repeated too", func(t *testing.T, r timedRig) {
+		r.detachAfter(errTimedOut)
+		assert.Equal(t, 30*time.Second, fixture.Must(r.a.Reconcile(t.Context(), r.onNodeB())).RequeueAfter)
+	})
+	timed(t, "a follow-up that fails leaves the object alone, and is retried for a while", func(t *testing.T, r timedRig) {
+		r.detachAfter(errTimedOut)
+		r.Create()
+		r.Sync(r.a)
+		time.Sleep(10 * time.Minute)
+		r.Refuse["publish m1"] = errors.New("busy")
+		r.does(publishAgain + " failed, error")
+		r.does(publishAgain + " failed, error")
+		assert.Equal(t, storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": "m1"}}, r.VA().Status)
+		time.Sleep(11 * time.Minute)
+		r.does("the volume is attached")
+	})
+	timed(t, "a follow-up records new metadata", func(t *testing.T, r timedRig) {
+		r.detachAfter(errTimedOut)
+		r.Create()
+		r.Sync(r.a)
+		fixture.Patch(r.VAs, r.Name, `{"status":{"attachmentMetadata":{"device":"old"}}}`, "status")
+		time.Sleep(30 * time.Second)
+		r.Sync(r.a)
+		assert.Equal(t, "m1", r.VA().Status.AttachmentMetadata["device"])
+	})
+	timed(t, "not after a final error", func(_ *testing.T, r timedRig) {
+		r.detachAfter(fixture.StatusError(fixture.Internal))
+		r.Create()
+		r.does(attached)
+	})
+	timed(t, "not after ten minutes", func(_ *testing.T, r timedRig) {
+		r.detachAfter(errTimedOut)
+		time.Sleep(10*time.Minute + time.Second)
+		r.Create()
+		r.does(attached)
+	})
+	timed(t, "not once an operator has removed the finalizer", func(_ *testing.T, r timedRig) {
+		r.detachAfter(errTimedOut)
+		r.Create()
+		r.Sync(r.a)
+		fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers)
+		time.Sleep(30 * time.Second)
+		r.does("the volume is attached")
+	})
+	timed(t, "at the caller's times, or never", func(t *testing.T, r timedRig) {
+		r.a.FollowUps = []time.Duration{time.Second}
+		r.detachAfter(errTimedOut)
+		r.Create()
+		r.does(attached + ", again in 1s")
+		r.a.FollowUps = []time.Duration{}
+		assert.Zero(t, fixture.Must(r.a.ForcePublish(t.Context(), r.Name)).RequeueAfter)
+		r.a.FollowUps = []time.Duration{time.Minute, time.Second}
+		require.ErrorContains(t, r.a.Sync(t.Context(), r.Name), "FollowUps must be positive and rising")
+	})
+	timed(t, "a previous leader's counts", func(_ *testing.T, r timedRig) {
+		r.Sync(r.Attacher())
+		fixture.Delete(r.VAs, r.Name)
+		r.does(detached)
+		r.Create()
+		r.does(attached + ", again in 30s")
+	})
+	timed(t, "so does that of a leader between two of our terms", func(_ *testing.T, r timedRig) {
+		r.a.Term = &preconditions.Term{}
+		fixture.Lead(r.a.Term, 1)
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		fixture.Lead(r.a.Term, 3)
+		r.does(detached)
+		r.Create()
+		r.does(attached + ", again in 30s")
+	})
+}
+
+func TestALatePublishIsFollowedUp(t *testing.T) {
+	timed(t, "D4 it lands after the detach, and the next node is refused", func(t *testing.T, r timedRig) {
+		r.Exclusive = true
+		r.attachAndDetachAfterATimeout()
+		time.Sleep(30 * time.Second)
+		r.does(unpublishOnce + ", again in 1m30s")
+
+		r.Backend("m1", true)
+		next := r.onNodeB()
+		require.ErrorContains(t, r.a.Sync(t.Context(), next), "FailedPrecondition")
+		time.Sleep(90 * time.Second)
+		r.Calls = nil
+		r.Sync(r.a)
+		require.NoError(t, r.a.Sync(t.Context(), next))
+		r.Expect("[unpublish m1 publish b1]", "[b1]")
+
+		time.Sleep(8 * time.Minute)
+		r.does(noObject) // some drivers would detach b1
+	})
+	timed(t, "not while the cache shows the volume attached by another", func(t *testing.T, r timedRig) {
+		r.attachAndDetachAfterATimeout()
+		next := r.onNodeB()
+		require.NoError(t, r.Attacher().Sync(t.Context(), next))
+		r.a.CachedAttachmentsOf = func(string) ([]*storagev1.VolumeAttachment, error) {
+			return []*storagev1.VolumeAttachment{fixture.Get(r.VAs, next)}, nil
+		}
+		time.Sleep(30 * time.Second)
+		r.does(noObject + ", again in 1m30s")
+	})
+	timed(t, "not for a successor that the cache lacks", func(_ *testing.T, r timedRig) {
+		r.attachAndDetachAfterATimeout()
+		r.Create()
+		r.Sync(r.Attacher())
+		r.a.CachedAttachment = func(string) (*storagev1.VolumeAttachment, error) { return nil, nil }
+		time.Sleep(30 * time.Second)
+		r.does("the volume is attached, again in 1m30s")
+	})
+	timed(t, "never at the same time as a publish to another node", func(t *testing.T, r timedRig) {
+		r.attachAndDetachAfterATimeout()
+		next := r.onNodeB()
+		time.Sleep(30 * time.Second)
+		r.Calls = nil
+		r.DuringCall = func() { assert.True(t, preconditions.IsNotSent(r.a.Sync(t.Context(), next))) }
+		r.Sync(r.a)
+		time.Sleep(90 * time.Second)
+		r.DuringCall = func() { assert.True(t, preconditions.IsNotSent(r.a.Sync(t.Context(), r.Name))) }
+		require.NoError(t, r.a.Sync(t.Context(), next))
+		r.Expect("[unpublish m1 publish b1]", "[b1]")
+	})
+	timed(t, "a previous leader's counts", func(t *testing.T, r timedRig) {
+		fixture.Must(attach.BeginAttach(t.Context(), r.VAs, r.VA(), "m1"))
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		r.does(detached + ", again in 30s")
+	})
+}
+
+func TestAnObjectThatVanishes(t *testing.T) {
+	timed(t, "within a minute, a racing delete may be the cause", func(_ *testing.T, r timedRig) {
+		r.does(attached)
+		time.Sleep(59 * time.Second)
+		fixture.Remove(r.VAs, r.Name)
+		r.failOnce("unpublish m1", fixture.StatusError(fixture.Internal))
+		time.Sleep(time.Minute)
+		r.does("ControllerUnpublishVolume m1 Vanished")
+	})
+	timed(t, "later, only an operator can be", func(_ *testing.T, r timedRig) {
+		r.does(attached)
+		time.Sleep(time.Minute)
+		fixture.Remove(r.VAs, r.Name)
+		r.does(noObject)
+	})
+	timed(t, "also under a forced publish", func(t *testing.T, r timedRig) {
+		r.does(attached)
+		time.Sleep(time.Hour)
+		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
+		require.NoError(t, r.a.Republish(t.Context(), r.Name))
+		r.Expect("[publish m1 publish m1]", "[m1]")
+	})
+	timed(t, "a publish that was never reported is rolled back at any time", func(_ *testing.T, r timedRig) {
+		r.DuringCall = func() {
+			time.Sleep(5 * time.Minute)
+			fixture.Remove(r.VAs, r.Name)
+		}
+		r.does("ControllerPublishVolume m1 Wanted, ControllerUnpublishVolume m1 RollBack")
+	})
+}
+
+func TestAnEarlierNodeID(t *testing.T) {
+	timed(t, "that hangs holds a detach for 15 seconds at most", func(t *testing.T, r timedRig) {
+		r.a.Timeout = 10 * time.Minute
+		r.Sync(r.a)
+		r.Register("m2")
+		require.NoError(t, r.a.Republish(t.Context(), r.Name))
+		limits := map[string]time.Duration{}
+		r.a.Unpublish = func(ctx context.Context, _ *corev1.CSIPersistentVolumeSource, nodeID string) error {
+			deadline, _ := ctx.Deadline()
+			limits[nodeID] = time.Until(deadline)
+			return nil
+		}
+		fixture.Delete(r.VAs, r.Name)
+		r.Sync(r.a)
+		assert.Equal(t, map[string]time.Duration{"m2": 10 * time.Minute, "m1": 15 * time.Second}, limits)
+	})
+	timed(t, "makes room after eight, and is reported", func(t *testing.T, r timedRig) {
+		var givenUp []string
+		for _, nodeID := range []string{"m1", "m2", "m3", "m4", "m5", "m6", "m7", "m8", "m9"} {
+			r.Register(nodeID)
+			givenUp = append(givenUp, fixture.Must(r.a.ForcePublish(t.Context(), r.Name)).GivenUp...)
+		}
+		assert.Equal(t, []string{"m1"}, givenUp)
+	})
+}
+
+func TestMemoryGoesWithTheObject(t *testing.T) {
+	timed(t, "at once", func(t *testing.T, r timedRig) {
+		r.detachAfter(fixture.StatusError(fixture.Internal))
+		assert.Zero(t, r.a.Remembered())
+	})
+	timed(t, "or after its follow-ups, even if no sync comes for them", func(t *testing.T, r timedRig) {
+		r.attachAndDetachAfterATimeout()
+		r.Sync(r.a)
+		time.Sleep(21 * time.Minute)
+		require.NoError(t, r.a.Sync(t.Context(), "another"))
+		assert.Zero(t, r.a.Remembered())
+	})
+	timed(t, "and belongs to one sync at a time", func(t *testing.T, r timedRig) {
+		r.DuringCall = func() { assert.True(t, preconditions.IsStale(r.a.Republish(t.Context(), r.Name))) }
+		r.does(attached)
+	})
+}

@@ -1,0 +1,207 @@
+package attach_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// A history is random edits by hand, of one volume's objects on two nodes, around an attacher.
+type history struct {
+	t      *testing.T
+	random *rand.Rand
+	admin  kubernetes.Interface
+	a      *attach.Attacher
+	idOf   map[string]string // by node; two nodes may claim one ID
+	calm   bool
+	log    []string
+	seen   map[attach.Reason]int
+}
+
+func pick[T any](h *history, among ...T) T { return among[h.random.IntN(len(among))] }
+
+func (h *history) va(node string) *storagev1.VolumeAttachment {
+	return fixture.Get(h.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, "pv", node))
+}
+
+func (h *history) all() []*storagev1.VolumeAttachment {
+	return slices.DeleteFunc([]*storagev1.VolumeAttachment{h.va("a"), h.va("b")}, func(va *storagev1.VolumeAttachment) bool { return va == nil })
+}
+
+func (h *history) require(holds bool, what string) {
+	if !holds {
+		h.t.Fatalf("%s after:\n%s", what, strings.Join(h.log, "\n"))
+	}
+}
+
+// answer is the driver's, and the operator may strike while it works.
+func (h *history) answer() error {
+	if h.calm {
+		return nil
+	}
+	if h.random.IntN(4) == 0 {
+		h.edit()
+	}
+	codes := []drivererr.Code{drivererr.DeadlineExceeded, drivererr.FailedPrecondition, drivererr.NotFound, fixture.Internal}
+	if h.random.IntN(5) < 2 {
+		return fixture.StatusError(pick(h, codes...))
+	}
+	return nil
+}
+
+func (h *history) restart() {
+	ctx, vas, pvs := h.t.Context(), h.admin.StorageV1().VolumeAttachments(), h.admin.CoreV1().PersistentVolumes()
+	h.a = &attach.Attacher{
+		Driver: fixture.Driver, Timeout: time.Minute, Attachments: vas, Volumes: pvs,
+		CachedAttachment:    fixture.Live(ctx, vas),
+		CachedVolume:        fixture.Live(ctx, pvs),
+		CachedAttachmentsOf: func(string) ([]*storagev1.VolumeAttachment, error) { return h.all(), nil },
+		CachedCSINode: func(node string) (*storagev1.CSINode, error) {
+			return &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: fixture.Driver, NodeID: h.idOf[node]}}}}, nil
+		},
+		Publish: func(context.Context, *corev1.PersistentVolumeSpec, string) (map[string]string, error) {
+			return nil, h.answer()
+		},
+		PrepareUnpublish: func(_ context.Context, _ *storagev1.VolumeAttachment, _ *corev1.CSIPersistentVolumeSource, nodeID string) (attach.UnpublishFunc, error) {
+			return func(context.Context) error {
+				for _, va := range h.all() {
+					recorded := va.Annotations["csi.alpha.kubernetes.io/node-id"]
+					h.require(va.DeletionTimestamp != nil || recorded != nodeID, "an unpublish from the wanted "+nodeID)
+				}
+				return h.answer()
+			}, h.answerRarely()
+		},
+	}
+}
+
+func (h *history) answerRarely() error {
+	if h.random.IntN(3) > 0 {
+		return nil
+	}
+	return h.answer()
+}
+
+func (h *history) edit() {
+	vas, pvs := h.admin.StorageV1().VolumeAttachments(), h.admin.CoreV1().PersistentVolumes()
+	node, nodeID := pick(h, "a", "b"), pick(h, "m1", "m2", "m3", "")
+	name := attach.Name(fixture.Driver, "pv", node)
+	edit := pick(h, "delete", "delete", "unprotect", "hold", "annotate", "scribble", "status", "rename", "PV")
+	if h.va(node) == nil {
+		edit = "create"
+	}
+	h.log = append(h.log, fmt.Sprintln(edit, node, nodeID))
+	switch edit {
+	case "create":
+		fixture.Attachment(h.admin, name, "pv", node)
+	case "delete":
+		fixture.Delete(vas, name)
+	case "unprotect":
+		fixture.Patch(vas, name, fixture.NoFinalizers)
+	case "hold":
+		if h.va(node).DeletionTimestamp == nil {
+			fixture.Patch(vas, name, `{"metadata":{"finalizers":["example.com/other"]}}`)
+		}
+	case "annotate":
+		fixture.Patch(vas, name, fixture.RecordNodeID(nodeID))
+	case "scribble":
+		record := pick(h, "{", `{"volumeHandle":"pv","nodeIDs":["m1","m2","m3",""]}`)
+		fixture.Patch(vas, name, fmt.Sprintf(`{"metadata":{"annotations":{"csistate/publish":%q}}}`, record))
+	case "status":
+		fixture.Patch(vas, name, fmt.Sprintf(`{"status":{"attached":%t}}`, pick(h, true, false)), "status")
+	case "rename":
+		h.idOf[node] = nodeID
+	case "PV":
+		if fixture.Get(pvs, "pv") == nil {
+			fixture.Volume(h.admin, "pv")
+		} else {
+			fixture.Remove(pvs, "pv")
+		}
+	}
+}
+
+func (h *history) sync(node, how string) {
+	name, before := attach.Name(fixture.Driver, "pv", node), h.va(node)
+	operation := h.a.Reconcile
+	switch {
+	case how == "publish":
+		operation = h.a.ForcePublish
+	case how == "unpublish" && before != nil:
+		operation = func(ctx context.Context, _ string) (attach.Result, error) { return h.a.ForceUnpublish(ctx, before) }
+	}
+	edits := len(h.log)
+	result, err := operation(h.t.Context(), name)
+	undisturbed := len(h.log) == edits
+	h.log = append(h.log, fmt.Sprintln("sync", node, how, "->", hazards.Describe(result, err)))
+	h.require(len(result.Steps) > 0 || result.Idle != "" || err != nil, "a silent sync")
+	for _, step := range result.Steps {
+		if step.Action != attach.CallUnpublish {
+			continue
+		}
+		h.seen[step.Reason]++
+		h.require(step.Reason != attach.Forced || how != "" || step.FollowUp, "a forced unpublish that nobody asked for")
+		inUse := before != nil && before.DeletionTimestamp == nil && before.Status.Attached
+		h.require(!inUse || !undisturbed || step.Reason == attach.Forced, "an unpublish under an attached object")
+	}
+}
+
+// settle repairs what no attacher can do without, and checks that every object then gets what it asks.
+func (h *history) settle() {
+	h.calm, h.idOf = true, map[string]string{"a": "m1", "b": "m2"}
+	if fixture.Get(h.admin.CoreV1().PersistentVolumes(), "pv") == nil {
+		fixture.Volume(h.admin, "pv")
+	}
+	for _, node := range []string{"a", "b"} {
+		h.sync(node, "")
+	}
+	for _, va := range fixture.Must(h.admin.StorageV1().VolumeAttachments().List(h.t.Context(), metav1.ListOptions{})).Items {
+		state := attach.StateOf(&va)
+		h.require(state == attach.Attached || state == attach.Detached, "an object that is left "+state.String())
+	}
+}
+
+func TestNoHistoryOfEditsByHandUnpublishesAWantedVolume(t *testing.T) {
+	seen := map[attach.Reason]int{}
+	for seed := range uint64(300) {
+		synctest.Test(t, func(t *testing.T) {
+			h := &history{t: t, random: rand.New(rand.NewPCG(seed, 0)), admin: fakeapi.New().Client(), seen: seen}
+			h.idOf, h.log = map[string]string{"a": "m1", "b": "m2"}, []string{fmt.Sprint("seed ", seed)}
+			fixture.Volume(h.admin, "pv")
+			h.restart()
+			for range 60 {
+				switch roll := h.random.IntN(20); {
+				case roll == 0:
+					h.restart()
+				case roll == 1:
+					time.Sleep(pick(h, 30*time.Second, 3*time.Minute))
+				case roll < 10:
+					h.edit()
+				default:
+					h.sync(pick(h, "a", "b"), pick(h, "", "", "", "", "publish", "unpublish"))
+				}
+			}
+			h.settle()
+		})
+	}
+	t.Log(seen)
+	for _, reason := range []attach.Reason{attach.Terminating, attach.RollBack, attach.Vanished, attach.Forced} {
+		require.NotZero(t, seen[reason], "no history had an unpublish for the reason %s", reason)
+	}
+	require.Len(t, seen, 4, "an unpublish had another reason")
+}

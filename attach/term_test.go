@@ -1,0 +1,159 @@
+package attach_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+)
+
+func (r timedRig) lead(transitions int32) {
+	if r.a.Term == nil {
+		r.a.Term = &preconditions.Term{}
+	}
+	fixture.Lead(r.a.Term, transitions)
+}
+
+// cache stops the attacher's cache at va.
+func (r timedRig) cache(va *storagev1.VolumeAttachment) {
+	r.a.CachedAttachment = func(string) (*storagev1.VolumeAttachment, error) { return va, nil }
+}
+
+// costs checks the requests of one sync.
+func (r timedRig) costs(name, want string) {
+	r.T.Helper()
+	r.client.ClearActions()
+	require.NoError(r.T, r.a.Sync(r.T.Context(), name))
+	assert.Equal(r.T, want, fmt.Sprint(fixture.Requests(r.client)))
+}
+
+// elsewhere syncs with another attacher, and makes no request that counts.
+func (r timedRig) elsewhere(name string) {
+	require.NoError(r.T, r.Attacher().Sync(r.T.Context(), name))
+}
+
+func TestADetachUnderATerm(t *testing.T) {
+	timed(t, "takes one request", func(_ *testing.T, r timedRig) {
+		r.lead(1)
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		r.costs(r.Name, "[patch volumeattachments]")
+		r.Expect("[publish m1 unpublish m1]", "[]")
+	})
+	timed(t, "takes one after a new leader's first", func(_ *testing.T, r timedRig) {
+		second := r.onNodeB()
+		r.elsewhere(r.Name)
+		r.elsewhere(second)
+		r.lead(1)
+		fixture.Delete(r.VAs, r.Name)
+		r.costs(r.Name, "[list volumeattachments patch volumeattachments]")
+		fixture.Delete(r.VAs, second)
+		r.costs(second, "[patch volumeattachments]")
+	})
+	timed(t, "is not sent twice from a cache that lags", func(_ *testing.T, r timedRig) {
+		r.lead(1)
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		r.cache(r.VA())
+		r.does(detached)
+		r.costs(r.Name, "[get volumeattachments]")
+		r.Expect("[publish m1 unpublish m1]", "[]")
+	})
+	timed(t, "is not sent again after a live read has shown the object gone", func(_ *testing.T, r timedRig) {
+		r.lead(1)
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		r.cache(r.VA())
+		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
+		r.Refuse["unpublish m1"] = fixture.StatusError(fixture.Internal)
+		r.does("ControllerUnpublishVolume m1 Terminating failed")
+		r.does(noObject)
+	})
+	timed(t, "is not sent for a successor when the cache goes back", func(_ *testing.T, r timedRig) {
+		r.lead(1)
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		old := r.VA()
+		fixture.Remove(r.VAs, r.Name)
+		r.Create()
+		r.does(attached)
+		r.does("the volume is attached")
+		r.cache(old)
+		r.does("the volume is attached")
+	})
+
+	// In these three, the cache shows an object that another leader has detached and attached again.
+	reattachElsewhere := func(r timedRig) (stale *storagev1.VolumeAttachment) {
+		r.elsewhere(r.Name)
+		fixture.Delete(r.VAs, r.Name)
+		stale = r.VA()
+		r.elsewhere(r.Name)
+		r.Create()
+		r.elsewhere(r.Name)
+		return stale
+	}
+	timed(t, "does not trust a copy that is only newer than an old object", func(_ *testing.T, r timedRig) {
+		older := r.onNodeB()
+		r.elsewhere(older)
+		fixture.Delete(r.VAs, older)
+		stale := reattachElsewhere(r)
+		r.lead(1)
+		r.costs(older, "[list volumeattachments patch volumeattachments]")
+		r.cache(stale)
+		r.does("the volume is attached")
+	})
+	timed(t, "does not trust a copy that is only newer than a write which changed nothing", func(t *testing.T, r timedRig) {
+		older := r.onNodeB()
+		fixture.Must(attach.BeginPublish(t.Context(), r.VAs, fixture.Get(r.VAs, older), fixture.VolumeSpec(r.Volume).CSI, "b1"))
+		stale := reattachElsewhere(r)
+		r.lead(1)
+		require.NoError(t, r.a.Sync(t.Context(), older))
+		r.cache(stale)
+		r.does("the volume is attached")
+	})
+	timed(t, "does not trust what an earlier term learnt", func(_ *testing.T, r timedRig) {
+		r.lead(1)
+		r.does(attached)
+		stale := reattachElsewhere(r)
+		r.lead(3)
+		r.cache(stale)
+		r.does("the volume is attached")
+	})
+}
+
+func TestALeaderThatFreezesSendsNoCall(t *testing.T) {
+	timed(t, "D2 while it prepares a detach", func(t *testing.T, r timedRig) {
+		r.a.Timeout = 10 * time.Minute
+		r.lead(1)
+		r.does(attached)
+		fixture.Delete(r.VAs, r.Name)
+		unpublish := r.a.Unpublish
+		r.a.Unpublish = nil
+		r.a.PrepareUnpublish = func(_ context.Context, _ *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string) (attach.UnpublishFunc, error) {
+			time.Sleep(fixture.LeaseDuration)
+			r.elsewhere(r.Name)
+			r.Create()
+			r.elsewhere(r.Name)
+			return func(ctx context.Context) error { return unpublish(ctx, volume, nodeID) }, nil
+		}
+		assert.True(t, preconditions.IsNotSent(r.a.Sync(t.Context(), r.Name)))
+		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
+		assert.Nil(t, r.VA().Status.DetachError)
+	})
+	timed(t, "nor writes a finalizer", func(t *testing.T, r timedRig) {
+		r.lead(1)
+		time.Sleep(fixture.LeaseDuration)
+		require.ErrorContains(t, r.a.Sync(t.Context(), r.Name), "last renewed 15s ago")
+		assert.Empty(t, fixture.Requests(r.client))
+		r.Expect("[]", "[]")
+	})
+}
