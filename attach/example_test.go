@@ -53,7 +53,8 @@ func ExampleAttacher() {
 	ctx, client := context.Background(), fakeapi.New().Client()
 	vas, pvs := client.StorageV1().VolumeAttachments(), client.CoreV1().PersistentVolumes()
 	pv, _ := pvs.Create(ctx, exampleVolume(), metav1.CreateOptions{})
-	csiNode := &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: "disk.example.com", NodeID: "i-1"}}}}
+	csiNode := &storagev1.CSINode{}
+	csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: "disk.example.com", NodeID: "i-1"}}
 
 	attacher := &attach.Attacher{
 		Driver: "disk.example.com", Attachments: vas, Volumes: pvs, Timeout: 15 * time.Second,
@@ -61,27 +62,44 @@ func ExampleAttacher() {
 		CachedAttachment: func(name string) (*storagev1.VolumeAttachment, error) { return vas.Get(ctx, name, metav1.GetOptions{}) },
 		CachedVolume:     func(name string) (*corev1.PersistentVolume, error) { return pvs.Get(ctx, name, metav1.GetOptions{}) },
 		CachedCSINode:    func(string) (*storagev1.CSINode, error) { return csiNode, nil },
-		Publish: func(_ context.Context, volume *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
-			fmt.Println("publish", volume.CSI.VolumeHandle, "to", nodeID)
-			return nil, nil
+
+		// Each hook reads its Secret, and returns the function that makes the RPC.
+		PreparePublish: func(context.Context, *storagev1.VolumeAttachment, *corev1.PersistentVolumeSpec, string) (attach.PublishFunc, error) {
+			return func(context.Context) (map[string]string, error) { return map[string]string{"lun": "3"}, nil }, nil
 		},
-		Unpublish: func(_ context.Context, volume *corev1.CSIPersistentVolumeSource, nodeID string) error {
-			fmt.Println("unpublish", volume.VolumeHandle, "from", nodeID)
-			return nil
+		PrepareUnpublish: func(context.Context, *storagev1.VolumeAttachment, *corev1.CSIPersistentVolumeSource, string) (attach.UnpublishFunc, error) {
+			return func(context.Context) error { return nil }, nil
 		},
 	}
-	va, _ := attach.Create(ctx, vas, pv, "node-1")
-	fmt.Println(attacher.Sync(ctx, va.Name))
+	reconcile := func(name string) {
+		result, err := attacher.Reconcile(ctx, name)
+		for _, step := range result.Steps {
+			fmt.Printf("%s %q: %s\n", step.Action, step.NodeID, step.Reason)
+		}
+		if result.Idle != "" {
+			fmt.Println("nothing to do:", result.Idle)
+		}
+		if err != nil || result.RequeueAfter > 0 { // a sidecar calls its queue's AddRateLimited or AddAfter
+			fmt.Println("come back:", err, result.RequeueAfter)
+		}
+	}
 
-	// The machine is replaced before the detach. The old one still has the disk.
+	va, _ := attach.Create(ctx, vas, pv, "node-1")
+	reconcile(va.Name)
+
+	// A new node ID is no request to detach.
 	csiNode.Spec.Drivers[0].NodeID = "i-2"
+	reconcile(va.Name)
+
+	// A delete is. The disk is where it was published.
 	_ = vas.Delete(ctx, va.Name, metav1.DeleteOptions{})
-	fmt.Println(attacher.Sync(ctx, va.Name))
+	reconcile(va.Name)
 	// Output:
-	// publish disk-1 to i-1
-	// <nil>
-	// unpublish disk-1 from i-1
-	// <nil>
+	// ControllerPublishVolume "i-1": Wanted
+	// MarkAttached "": Wanted
+	// nothing to do: the volume is attached
+	// ControllerUnpublishVolume "i-1": Terminating
+	// MarkDetached "": Terminating
 }
 
 func ExampleTracker() {

@@ -86,6 +86,18 @@ func TestEnsureRefusesAMissingNodeAndATerminatingCSINode(t *testing.T) {
 	assert.Equal(t, []string{fixture.Driver}, result.Dropped)
 }
 
+func TestARegistrationCountsOnlyIfTheReplyShowsIt(t *testing.T) {
+	for lacking, strip := range map[string]func(*storagev1.CSINode){
+		"the owner reference": func(csiNode *storagev1.CSINode) { csiNode.OwnerReferences = nil },
+		"the driver's entry":  func(csiNode *storagev1.CSINode) { csiNode.Spec.Drivers = nil },
+	} {
+		client := fakeapi.New().Client()
+		fixture.Node(client, "n")
+		fixture.Webhook(client, strip)
+		require.ErrorContains(t, register(t.Context(), client, fixture.Driver, "m1"), "lacks "+lacking)
+	}
+}
+
 func TestConcurrentRegistrationsAllSurvive(t *testing.T) {
 	api := fakeapi.New()
 	fixture.CSINode(api.Client(), fixture.Node(api.Client(), "n"), "m1")

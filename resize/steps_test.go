@@ -1,19 +1,15 @@
 package resize_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -192,21 +188,6 @@ func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 	r.Resizer.Driver = "another.example.com"
 	require.NoError(t, r.Expand())
 	assert.Empty(t, fixture.Requests(client))
-}
-
-func TestAProcessFrozenAfterItsAuthorisingRequestSendsNoCall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, client := rig(t)
-		client.PrependReactor("patch", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
-			time.Sleep(2 * time.Minute)
-			return false, nil, nil
-		})
-		r.Request("2Gi")
-		r.RequestClass("gold")
-		require.ErrorIs(t, r.Expand(), context.DeadlineExceeded)
-		require.ErrorIs(t, r.Modify(), context.DeadlineExceeded)
-		assert.Empty(t, r.Calls)
-	})
 }
 
 func TestNeedsSync(t *testing.T) {

@@ -175,7 +175,9 @@ func Fork(t *testing.T, c Cluster) {
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
 
-		r.Name = fixture.Must(attach.Create(ctx, r.VAs, &corev1.PersistentVolume{Spec: fixture.VolumeSpec("pd")}, r.Volume)).Name
+		inline := &corev1.PersistentVolume{Spec: fixture.VolumeSpec("pd")}
+		inline.Spec.Capacity = nil
+		r.Name = fixture.Must(attach.Create(ctx, r.VAs, inline, r.Volume)).Name
 		r.Sync(a)
 		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
 		shows(t, "the names that the hook saw", fmt.Sprintf("%q", slices.Compact(translated)), fmt.Sprintf(`[%q ""]`, inTree.Name))
