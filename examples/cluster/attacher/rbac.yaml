@@ -1,4 +1,4 @@
-# No verb here is one that the stock external-attacher lacks.
+# No verb here is one that the upstream external-attacher lacks.
 # Add get on secrets if a volume names a publish secret.
 apiVersion: v1
 kind: ServiceAccount

@@ -43,6 +43,7 @@ func newLedger(o *sidecar.Options, namespace string, do doFunc) (*ledger, error)
 		NodeUnpublish:       l.releaseStep(backend.NodeUnpublish),
 		ControllerUnpublish: l.releaseStep(backend.Unpublish),
 		Timeout:             o.Timeout,
+		Term:                o.Term,
 		Observe:             func(outcome claims.Outcome) { klog.V(2).Info(outcome) },
 	}
 	return l, err

@@ -49,16 +49,16 @@ func run(ctx context.Context, o *sidecar.Options) error {
 	pvcs, pvs := informers.Core().V1().PersistentVolumeClaims(), informers.Core().V1().PersistentVolumes()
 	classes := informers.Storage().V1().VolumeAttributesClasses()
 	l := loops{options: o, client: client, events: d.events, pvcs: pvcs.Lister(), pvs: pvs.Lister()}
-	resizer := resize.Resizer{Driver: d.Name, Timeout: o.Timeout}
+	resizer := resize.Resizer{Driver: d.Name, Timeout: o.Timeout, Term: o.Term}
 	var queues []*sidecar.Queue
 
 	if d.Can[csi.ControllerServiceCapability_RPC_EXPAND_VOLUME] {
-		resizer.ExpandVolume = d.expand
+		resizer.PrepareExpand = d.prepareExpand
 	} else if resizer.NodeOnly, err = d.ExpandsVolumes(ctx); err != nil {
 		return err
 	}
-	if resizer.ExpandVolume != nil || resizer.NodeOnly {
-		queues = append(queues, l.queue(resizer.Expand, "VolumeResizeFailed"))
+	if resizer.PrepareExpand != nil || resizer.NodeOnly {
+		queues = append(queues, l.queue(resizer.Expand, expandFailed))
 	}
 
 	served, err := client.Discovery().ServerResourcesForGroupVersion(storagev1.SchemeGroupVersion.String())
@@ -66,8 +66,8 @@ func run(ctx context.Context, o *sidecar.Options) error {
 		return err
 	}
 	if d.Can[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] && serves(served, "volumeattributesclasses") {
-		resizer.ModifyVolume, resizer.CachedClass = d.modify, classes.Lister().Get
-		modifications := l.queue(resizer.Modify, "VolumeModifyFailed")
+		resizer.PrepareModify, resizer.CachedClass = d.prepareModify, classes.Lister().Get
+		modifications := l.queue(resizer.Modify, modifyFailed)
 		queues = append(queues, modifications)
 		err = sidecar.OnChange(classes.Informer(), func(old, class *storagev1.VolumeAttributesClass) {
 			if old == nil {

@@ -1,4 +1,4 @@
-# No verb here is one that the stock external-resizer lacks.
+# No verb here is one that the upstream external-resizer lacks.
 # Add get on secrets if a volume names a controller expand secret.
 apiVersion: v1
 kind: ServiceAccount

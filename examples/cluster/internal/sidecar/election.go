@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
@@ -46,7 +47,12 @@ func (o *Options) Lead(ctx context.Context, lease string, work func(context.Cont
 		work(ctx)
 		return nil
 	}
-	client, err := o.Client() // so that a backlog of work cannot starve a renewal
+	config, err := o.config()
+	if err != nil {
+		return err
+	}
+	config.Wrap(o.Term.Wrap)
+	client, err := kubernetes.NewForConfig(config) // its own, so that a backlog of work cannot starve a renewal
 	if err != nil {
 		return err
 	}

@@ -18,13 +18,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/csistate/csistate/preconditions"
 )
 
-// Options holds the flags that the stock sidecars have in common, with their defaults.
+// Options holds the flags that the upstream sidecars have in common, with their defaults.
 type Options struct {
 	CSIAddress           string
 	Timeout              time.Duration
 	RetryStart, RetryMax time.Duration
+	// Term is that of [Options.Lead], or nil without --leader-election.
+	Term *preconditions.Term
 
 	kubeconfig string
 	qps        float64
@@ -47,6 +51,9 @@ func Main(defaultTimeout time.Duration, run func(context.Context, *Options) erro
 	o.election.addFlags()
 	klog.InitFlags(nil)
 	flag.Parse()
+	if o.election.enabled {
+		o.Term = &preconditions.Term{}
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(25) // the heap is mostly caches, and the default would let it double
 	}
@@ -78,6 +85,14 @@ func (o *Options) check() error {
 
 // Client returns a new client, with a rate limit of its own.
 func (o *Options) Client() (kubernetes.Interface, error) {
+	config, err := o.config()
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
+}
+
+func (o *Options) config() (*rest.Config, error) {
 	config, err := rest.InClusterConfig()
 	if o.kubeconfig != "" {
 		config, err = clientcmd.BuildConfigFromFlags("", o.kubeconfig)
@@ -86,7 +101,7 @@ func (o *Options) Client() (kubernetes.Interface, error) {
 		return nil, fmt.Errorf("find the API server (is --kubeconfig missing?): %w", err)
 	}
 	config.QPS, config.Burst, config.ContentType = float32(o.qps), o.burst, runtime.ContentTypeProtobuf
-	return kubernetes.NewForConfig(config)
+	return config, nil
 }
 
 // Informers returns a factory whose caches leave out managedFields, often half of an object.
