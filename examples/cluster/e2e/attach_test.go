@@ -26,9 +26,10 @@ import (
 
 func TestAttachHazards(t *testing.T) {
 	p := startPlane(t)
-	t.Run("attacher", func(t *testing.T) {
-		hazards.Attacher(t, p.cluster(kubernetes.NewForConfigOrDie(p.account("attacher"))))
-	})
+	attacher := p.cluster(kubernetes.NewForConfigOrDie(p.account("attacher")))
+	t.Run("attacher", func(t *testing.T) { hazards.Attacher(t, attacher) })
+	t.Run("operator", func(t *testing.T) { hazards.Operator(t, attacher) })
+	t.Run("fork", func(t *testing.T) { hazards.Fork(t, attacher) })
 	t.Run("controller", func(t *testing.T) {
 		hazards.Controller(t, p.cluster(kubernetes.NewForConfigOrDie(p.configAs("system:serviceaccount:kube-system:attachdetach-controller"))))
 	})
@@ -36,6 +37,41 @@ func TestAttachHazards(t *testing.T) {
 
 func (p *plane) addNode(name string) {
 	fixture.CSINode(p.admin, fixture.Node(p.admin, name), name+"/m1")
+}
+
+func (p *plane) addSecret(name string) {
+	secret := &corev1.Secret{ObjectMeta: fixture.Named(name), StringData: map[string]string{"key": "value"}}
+	fixture.Must(p.admin.CoreV1().Secrets(fixture.Namespace).Create(p.t.Context(), secret, metav1.CreateOptions{}))
+}
+
+func (p *plane) allowSecrets(program string) {
+	p.grant(p.account(program).Impersonate.UserName, "get secrets")
+}
+
+func (p *plane) addVolumeWithSecret(name, secret string) {
+	pv := &corev1.PersistentVolume{ObjectMeta: fixture.Named(name), Spec: fixture.VolumeSpec(name)}
+	pv.Spec.CSI.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: fixture.Namespace, Name: secret}
+	fixture.Must(p.admin.CoreV1().PersistentVolumes().Create(p.t.Context(), pv, metav1.CreateOptions{}))
+}
+
+// ask creates a VolumeAttachment, and returns its name.
+func (p *plane) ask(volume, node string) string {
+	return fixture.Attachment(p.admin, attach.Name(fixture.Driver, volume, node), volume, node).Name
+}
+
+// attach creates a VolumeAttachment, waits until it is attached, and returns its name.
+func (s *site) attach(volume, node string) string {
+	s.t.Helper()
+	name := s.ask(volume, node)
+	eventually(s.t, "the attach", func() bool { return attach.StateOf(s.attachment(volume, node)) == attach.Attached })
+	return name
+}
+
+// detach deletes a VolumeAttachment, and waits until it is gone.
+func (s *site) detach(volume, node string) {
+	s.t.Helper()
+	fixture.Delete(s.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, volume, node))
+	eventually(s.t, "the detach", func() bool { return s.attachment(volume, node) == nil })
 }
 
 func (p *plane) removePod(name string) error {
@@ -115,25 +151,21 @@ func TestAttachWithTheRealController(t *testing.T) {
 		assert.NotEqual(t, first, p.attachment(volume, "a").UID)
 		assert.Equal(t, []string{"a/m1"}, s.array.Volume(volume).NodeIDs)
 	})
-	run("the backend loses an attachment, and then the object vanishes", "lost", func(t *testing.T, volume string) {
+	run("the backend loses an attachment", "lost", func(t *testing.T, volume string) {
 		use(t, volume, "a")
 		fixture.Must(s.array.Do(backend.Call{Op: backend.Unpublish, Volume: volume, NodeID: "a/m1"}))
 		s.awaitPublished(volume, "a/m1")
-		fixture.Remove(p.admin.StorageV1().VolumeAttachments(), p.attachment(volume, "a").Name)
 		require.NoError(t, p.removePod(volume))
 		s.awaitPublished(volume)
 	})
 	t.Run("a publish secret reaches the driver", func(t *testing.T) {
-		p.grant(p.account("attacher").Impersonate.UserName, "get secrets")
-		secret := &corev1.Secret{ObjectMeta: fixture.Named("array"), StringData: map[string]string{"key": "value"}}
-		fixture.Must(p.admin.CoreV1().Secrets(fixture.Namespace).Create(t.Context(), secret, metav1.CreateOptions{}))
+		p.addSecret("array")
+		p.allowSecrets("attacher")
 		var received atomic.Value
 		s.array.SetHook(func(call backend.Call, apply func()) error { received.Store(call.Secrets["key"]); apply(); return nil })
 		defer s.array.SetHook(nil)
-		pv := &corev1.PersistentVolume{ObjectMeta: fixture.Named("secret"), Spec: fixture.VolumeSpec("secret")}
-		pv.Spec.CSI.ControllerPublishSecretRef = &corev1.SecretReference{Namespace: fixture.Namespace, Name: "array"}
-		pv = fixture.Must(p.admin.CoreV1().PersistentVolumes().Create(t.Context(), pv, metav1.CreateOptions{}))
-		fixture.Must(attach.Create(t.Context(), p.admin.StorageV1().VolumeAttachments(), pv, "b"))
+		p.addVolumeWithSecret("secret", "array")
+		p.ask("secret", "b")
 		s.awaitPublished("secret", "b/m1")
 		assert.Equal(t, "value", received.Load())
 	})

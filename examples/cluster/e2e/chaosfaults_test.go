@@ -13,7 +13,6 @@ import (
 	"github.com/csistate/csistate/internal/fixture"
 )
 
-// callTimeout is well within the Lease's five seconds, as the library's limits ask.
 const callTimeout = 2 * time.Second
 
 // A slot is a program that is started again whenever it exits.

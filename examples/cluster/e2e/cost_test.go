@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -80,10 +81,46 @@ func follow[L metav1.ListInterface](t testing.TB, client preconditions.ListWatch
 
 func (s *site) measureAttach(operation string, count int) cost {
 	return s.measure("attacher", operation, backend.Publish, count, follow(s.t, s.admin.StorageV1().VolumeAttachments()),
-		func(name string) { fixture.Attachment(s.admin, attach.Name(fixture.Driver, name, "a"), name, "a") },
+		func(name string) { s.ask(name, "a") },
 		func(e watch.Event) bool {
 			return attach.StateOf(e.Object.(*storagev1.VolumeAttachment)) == attach.Attached
 		})
+}
+
+func (s *site) measureDetach(count int) cost {
+	vas := s.admin.StorageV1().VolumeAttachments()
+	return s.measure("attacher", "detach", backend.Unpublish, count, follow(s.t, vas),
+		func(name string) { fixture.Delete(vas, attach.Name(fixture.Driver, name, "a")) },
+		func(e watch.Event) bool { return e.Type == watch.Deleted })
+}
+
+func (s *site) measureExpand(count int) cost {
+	return s.measureResize(backend.Expand, count, fixture.RequestSize("2Gi"), func(status corev1.PersistentVolumeClaimStatus) bool {
+		return status.Capacity.Storage().Value() == 2<<30
+	})
+}
+
+func (s *site) measureResize(op string, count int, patch string, done func(corev1.PersistentVolumeClaimStatus) bool) cost {
+	pvcs := s.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+	return s.measure("resizer", op, op, count, follow(s.t, pvcs),
+		func(name string) { fixture.Patch(pvcs, name, patch) },
+		func(e watch.Event) bool { return done(e.Object.(*corev1.PersistentVolumeClaim).Status) })
+}
+
+// resizerInformers is how many kinds the resizer watches.
+func (p *plane) resizerInformers() int {
+	if p.old {
+		return 2
+	}
+	return 3
+}
+
+// ageLease creates the attacher's Lease, free, and waits until a new leader need not. Such is the
+// Lease of a deployment that has been running for a while.
+func (p *plane) ageLease(duration time.Duration) {
+	lease := &coordinationv1.Lease{ObjectMeta: fixture.Named(attacherLease)}
+	fixture.Must(p.admin.CoordinationV1().Leases(fixture.Namespace).Create(p.t.Context(), lease, metav1.CreateOptions{}))
+	time.Sleep(duration + 2*time.Second)
 }
 
 func (p *plane) withVolumes(count int) *site {
@@ -92,39 +129,59 @@ func (p *plane) withVolumes(count int) *site {
 	return p.newSite(p.t)
 }
 
-func attachCosts(t testing.TB, flags []string) []cost {
-	s := startPlane(t).withVolumes(100)
+func attachCosts(s *site, flags []string) []cost {
 	s.idle("attacher", 3, flags)
-	vas := s.admin.StorageV1().VolumeAttachments()
-	first := s.measureAttach("attach", 100)
-	detach := s.measure("attacher", "detach", backend.Unpublish, 100, follow(t, vas),
-		func(name string) { fixture.Delete(vas, attach.Name(fixture.Driver, name, "a")) },
-		func(e watch.Event) bool { return e.Type == watch.Deleted })
-	return []cost{first, detach, s.measureAttach("reattach", 100)}
+	return []cost{s.measureAttach("attach", 100), s.measureDetach(100), s.measureAttach("reattach", 100)}
 }
 
 func resizeCosts(t testing.TB, flags []string) []cost {
 	s := startPlane(t).newSite(t)
 	inParallel(t, 100, func(i int) { fixture.BoundClaim(s.admin, fmt.Sprint("v", i)) })
-	pvcs, informers := s.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), 2
 	if !s.old {
 		s.addClass("gold")
-		informers++
 	}
-	s.idle("resizer", informers, flags)
-	measure := func(op, patch string, done func(corev1.PersistentVolumeClaimStatus) bool) cost {
-		return s.measure("resizer", op, op, 100, follow(t, pvcs), func(name string) { fixture.Patch(pvcs, name, patch) },
-			func(e watch.Event) bool { return done(e.Object.(*corev1.PersistentVolumeClaim).Status) })
-	}
-	costs := []cost{measure(backend.Expand, fixture.RequestSize("2Gi"), func(s corev1.PersistentVolumeClaimStatus) bool { return s.Capacity.Storage().Value() == 2<<30 })}
+	s.idle("resizer", s.resizerInformers(), flags)
+	costs := []cost{s.measureExpand(100)}
 	if !s.old {
-		costs = append(costs, measure(backend.Modify, fixture.RequestClass("gold"), func(s corev1.PersistentVolumeClaimStatus) bool { return s.CurrentVolumeAttributesClassName != nil }))
+		modified := func(status corev1.PersistentVolumeClaimStatus) bool { return status.CurrentVolumeAttributesClassName != nil }
+		costs = append(costs, s.measureResize(backend.Modify, 100, fixture.RequestClass("gold"), modified))
 	}
 	return costs
 }
 
 func TestAttachCost(t *testing.T) {
-	assert.Equal(t, "[attach: map[PATCH:300], 100 calls detach: map[GET:100 PATCH:100], 100 calls reattach: map[PATCH:200], 100 calls]", fmt.Sprint(attachCosts(t, unlimited)))
+	for _, row := range []struct {
+		name   string
+		flags  []string
+		detach string
+	}{
+		{name: "under leader election", flags: append([]string{"--leader-election"}, unlimited...), detach: "map[PATCH:100]"},
+		{name: "without it", flags: unlimited, detach: "map[GET:100 PATCH:100]"},
+	} {
+		t.Run(row.name, func(t *testing.T) {
+			costs := attachCosts(startPlane(t).withVolumes(100), row.flags)
+			assert.Equal(t, "attach: map[PATCH:300], 100 calls", costs[0].String())
+			assert.Equal(t, "detach: "+row.detach+", 100 calls", costs[1].String())
+			assert.Equal(t, "reattach: map[PATCH:200], 100 calls", costs[2].String())
+		})
+	}
+}
+
+func TestA20AVolumeIsReleasedInOneRequest(t *testing.T) {
+	s := startPlane(t).newSite(t)
+	pvs := s.admin.CoreV1().PersistentVolumes()
+	inParallel(t, 1500, func(i int) {
+		va := fixture.NewAttachment(fmt.Sprint("other", i), "other", "a")
+		va.Spec.Attacher = "other.example.com"
+		fixture.Must(s.admin.StorageV1().VolumeAttachments().Create(t.Context(), va, metav1.CreateOptions{}))
+	})
+	s.idle("attacher", 3, unlimited)
+	for i := range 20 {
+		name := fixture.Volume(s.admin, fmt.Sprint("v", i), fixture.Finalizer).Name
+		fixture.Delete(pvs, name)
+		eventually(t, "the release", func() bool { return !attach.NeedsRelease(fixture.Get(pvs, name), fixture.Driver) })
+	}
+	assert.Equal(t, map[string]int{"PATCH": 20}, s.proxies["attacher"].taken())
 }
 
 func TestResizeCost(t *testing.T) {
@@ -136,17 +193,22 @@ func TestResizeCost(t *testing.T) {
 // BenchmarkSidecars reports the cost of each operation on 100 volumes. Run it with -benchtime=1x.
 func BenchmarkSidecars(b *testing.B) {
 	for limit, flags := range map[string][]string{"default-limit": nil, "no-limit": unlimited} {
-		for sidecar, costs := range map[string]func(testing.TB, []string) []cost{"attacher": attachCosts, "resizer": resizeCosts} {
-			b.Run(sidecar+"/"+limit, func(b *testing.B) {
-				for _, c := range costs(b, flags) {
-					b.ReportMetric(c.wall.Seconds(), c.operation+"-s")
-					b.ReportMetric(float64(c.requests["GET"]+c.requests["PATCH"]), c.operation+"-requests")
-					b.ReportMetric(float64(c.calls), c.operation+"-calls")
-				}
-				b.ReportMetric(0, "ns/op")
-			})
-		}
+		b.Run("attacher/"+limit, func(b *testing.B) {
+			s := startPlane(b).withVolumes(100)
+			s.ageLease(15 * time.Second)
+			report(b, attachCosts(s, append([]string{"--leader-election"}, flags...))...)
+		})
+		b.Run("resizer/"+limit, func(b *testing.B) { report(b, resizeCosts(b, flags)...) })
 	}
+}
+
+func report(b *testing.B, costs ...cost) {
+	for _, c := range costs {
+		b.ReportMetric(c.wall.Seconds(), c.operation+"-s")
+		b.ReportMetric(float64(c.requests["GET"]+c.requests["PATCH"]), c.operation+"-requests")
+		b.ReportMetric(float64(c.calls), c.operation+"-calls")
+	}
+	b.ReportMetric(0, "ns/op")
 }
 
 // BenchmarkAttacherAtScale reports the time to attach many volumes, the attacher's peak resident

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -45,6 +46,10 @@ func asset(t testing.TB, name string) string {
 	return fixture.Must(filepath.Abs(path))
 }
 
+func isOld(t testing.TB) bool {
+	return bytes.Contains(fixture.Must(exec.Command(asset(t, "kube-apiserver"), "--version").Output()), []byte("v1.29."))
+}
+
 // startPlane starts a control plane. flags are the API server's, as name=value.
 func startPlane(t testing.TB, flags ...string) *plane {
 	log.SetLogger(logr.Discard())
@@ -75,7 +80,7 @@ func startPlane(t testing.TB, flags ...string) *plane {
 
 	config.QPS, config.ContentType, config.WarningHandler = -1, runtime.ContentTypeProtobuf, rest.NoWarnings{}
 	p.config, p.admin = config, kubernetes.NewForConfigOrDie(config)
-	p.old = fixture.Must(p.admin.Discovery().ServerVersion()).Minor == "29"
+	p.old = isOld(t)
 	class := &storagev1.StorageClass{ObjectMeta: fixture.Named("expandable"), Provisioner: fixture.Driver, AllowVolumeExpansion: ptr.To(true)}
 	fixture.Must(p.admin.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
 	eventually(t, "the default namespace", func() bool { return fixture.Get(p.admin.CoreV1().Namespaces(), fixture.Namespace) != nil })

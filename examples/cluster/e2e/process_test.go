@@ -82,6 +82,16 @@ func (proc *process) running() bool {
 	}
 }
 
+// logged returns the lines of the log that have each of the texts.
+func (proc *process) logged(texts ...string) (lines []string) {
+	for line := range strings.Lines(string(fixture.Must(os.ReadFile(proc.log)))) {
+		if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) }) {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
 func (proc *process) signal(s syscall.Signal) { _ = proc.Process.Signal(s) } // it may have exited
 
 func (proc *process) kill() {
@@ -100,9 +110,12 @@ var (
 	unlimited = []string{"--kube-api-qps=5000", "--kube-api-burst=5000"}
 	quick     = slices.Clip(append([]string{"--retry-interval-start=100ms", "--retry-interval-max=1s", "-v=2"}, unlimited...))
 	elected   = slices.Clip(append([]string{
-		"--leader-election", "--leader-election-lease-duration=5s", "--leader-election-renew-deadline=4s", "--leader-election-retry-period=500ms",
+		"--leader-election", "--leader-election-lease-duration=" + leaseDuration.String(),
+		"--leader-election-renew-deadline=4s", "--leader-election-retry-period=500ms",
 	}, quick...))
 )
+
+const leaseDuration = 5 * time.Second
 
 // A site is a storage array, and the example programs around it.
 type site struct {

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,6 +32,8 @@ type proxy struct {
 	// wait. If it returns true, that is lost along with the connection.
 	tamper func(watch bool) (drop bool)
 	expire bool // whether the next watch is told to list again
+	// intercept, if set, sees each request first, and returns true if it has answered.
+	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 }
 
 func newProxy(t testing.TB, config *rest.Config, kubeconfig string) *proxy {
@@ -47,6 +50,9 @@ func newProxy(t testing.TB, config *rest.Config, kubeconfig string) *proxy {
 		return nil
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if intercept := p.intercept.Load(); intercept != nil && (*intercept)(w, r) {
+			return
+		}
 		if p.admit(r) {
 			forward.ServeHTTP(w, r)
 		} else {
@@ -86,6 +92,10 @@ func (p *proxy) taken() map[string]int {
 	defer p.mu.Unlock()
 	defer clear(p.requests)
 	return maps.Clone(p.requests)
+}
+
+func (p *proxy) setIntercept(intercept func(http.ResponseWriter, *http.Request) bool) {
+	p.intercept.Store(&intercept)
 }
 
 func (p *proxy) setTamper(tamper func(watch bool) bool) {

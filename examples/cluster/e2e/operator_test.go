@@ -1,0 +1,182 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/examples/cluster/driver/backend"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// A desk is an operator's view of one attacher process. A test's node and volume have the same name.
+type desk struct {
+	*site
+	attacher *process
+
+	mu          sync.Mutex
+	unpublished []string        // the node IDs
+	dead        map[string]bool // the node IDs from which every unpublish fails
+}
+
+func (p *plane) newDesk(t *testing.T) *desk {
+	d := &desk{site: p.newSite(t), dead: map[string]bool{}}
+	d.array.SetHook(func(call backend.Call, apply func()) error {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if call.Op == backend.Unpublish && d.dead[call.NodeID] {
+			return status.Error(codes.Internal, "the machine does not answer")
+		}
+		if call.Op == backend.Unpublish {
+			d.unpublished = append(d.unpublished, call.NodeID)
+		}
+		apply()
+		return nil
+	})
+	d.run("driver")
+	d.restart()
+	return d
+}
+
+func (d *desk) restart() {
+	if d.attacher != nil {
+		d.attacher.kill()
+	}
+	d.attacher = d.run("attacher", append(quick, "--reconcile-sync=200ms", "-v=4")...)
+}
+
+// unpublishedOn returns the node IDs of a node that the backend has unpublished from.
+func (d *desk) unpublishedOn(node string) (nodeIDs []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, nodeID := range d.unpublished {
+		if nodeOf(nodeID) == node {
+			nodeIDs = append(nodeIDs, nodeID)
+		}
+	}
+	return slices.Compact(nodeIDs) // a comparison may ask for the same repair twice
+}
+
+func (d *desk) destroy(nodeID string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.dead[nodeID] = true
+}
+
+func (d *desk) register(nodeID string) {
+	entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: nodeID}
+	fixture.Must(csinode.Register(d.t.Context(), d.admin.StorageV1().CSINodes(), d.admin.CoreV1().Nodes(), nodeOf(nodeID), entry))
+}
+
+// edit patches a VolumeAttachment, and waits for a sync that begins afterwards and finds nothing to do.
+func (d *desk) edit(name, patch string) {
+	vas := d.admin.StorageV1().VolumeAttachments()
+	va := fixture.Patch(vas, name, patch)
+	for range 3 { // two may be under way or queued
+		before := len(d.attacher.logged(name, "Nothing to do"))
+		va = fixture.Touch(vas, va)
+		eventually(d.t, "a sync", func() bool { return len(d.attacher.logged(name, "Nothing to do")) > before })
+	}
+}
+
+func (d *desk) awaitLog(texts ...string) {
+	eventually(d.t, "the log to say "+strings.Join(texts, ", "), func() bool { return len(d.attacher.logged(texts...)) > 0 })
+}
+
+func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
+	p := startPlane(t)
+	p.allowSecrets("attacher")
+	vas, pvs := p.admin.StorageV1().VolumeAttachments(), p.admin.CoreV1().PersistentVolumes()
+	// run starts each row with a volume that is attached to the machine m1.
+	run := func(row, name string, play func(t *testing.T, d *desk, name, va string)) {
+		t.Run(row, func(t *testing.T) {
+			p.addNode(name)
+			fixture.Volume(p.admin, name)
+			d := p.newDesk(t)
+			play(t, d, name, d.attach(name, name))
+		})
+	}
+
+	run("A15 an upgrade renames the node ID", "renamed", func(t *testing.T, d *desk, name, va string) {
+		d.register("renamed/m2")
+		d.awaitPublished(name, "renamed/m1", "renamed/m2")
+		d.edit(va, "{}")
+		assert.Empty(t, d.unpublishedOn(name))
+
+		d.restart()
+		d.detach(name, name)
+		d.awaitPublished(name)
+	})
+	run("A16 an operator edits the node ID annotation", "edited", func(t *testing.T, d *desk, name, va string) {
+		d.edit(va, fixture.RecordNodeID("edited/m2"))
+		d.register("edited/m2")
+		d.awaitPublished(name, "edited/m1", "edited/m2")
+		d.edit(va, "{}")
+		assert.Empty(t, d.unpublishedOn(name))
+	})
+	run("A16 an operator removes the finalizer, and then the object", "removed", func(t *testing.T, d *desk, name, va string) {
+		d.edit(va, fixture.NoFinalizers)
+		d.detach(name, name)
+		d.awaitLog(va, "no VolumeAttachment of this driver has the name")
+		assert.Empty(t, d.unpublishedOn(name))
+	})
+	run("A17 a destroyed machine's name is taken by another", "destroyed", func(t *testing.T, d *desk, name, va string) {
+		d.destroy("destroyed/m1")
+		fixture.Delete(vas, va)
+		eventually(t, "the detach error", func() bool { return fixture.Get(vas, va).Status.DetachError != nil })
+		fixture.Remove(vas, va)
+		d.register("destroyed/m2")
+		d.attach(name, name)
+		d.awaitPublished(name, "destroyed/m1", "destroyed/m2")
+	})
+	run("A17 an earlier node ID is given up on, in the log", "abandoned", func(_ *testing.T, d *desk, name, va string) {
+		d.destroy("abandoned/m1")
+		d.register("abandoned/m2")
+		d.awaitPublished(name, "abandoned/m1", "abandoned/m2")
+		d.detach(name, name)
+		d.awaitLog(va, "Gave up", "abandoned/m1")
+		d.awaitPublished(name, "abandoned/m1")
+	})
+	run("A18 the publish Secret does not exist", "secret", func(t *testing.T, d *desk, node, _ string) {
+		p.addVolumeWithSecret("locked", "missing")
+		va := p.ask("locked", node)
+		eventually(t, "the attach error", func() bool { return fixture.Get(vas, va).Status.AttachError != nil })
+		assert.Contains(t, fixture.Get(vas, va).Status.AttachError.Message, `secrets "missing" not found`)
+		assert.NotContains(t, fixture.Get(pvs, "locked").Finalizers, fixture.Finalizer)
+		d.detach("locked", node)
+	})
+	run("A19 the PV is removed by force, and the attacher restarts", "forced", func(_ *testing.T, d *desk, name, _ string) {
+		fixture.Delete(pvs, name)
+		fixture.Remove(pvs, name)
+		d.restart()
+		d.detach(name, name)
+		d.awaitPublished(name)
+	})
+	run("A22 the backend lists a volume whose object another finalizer holds", "held", func(t *testing.T, d *desk, name, va string) {
+		fixture.Must(preconditions.AddFinalizer(t.Context(), vas, fixture.Get(vas, va), "example.com/other"))
+		fixture.Delete(vas, va)
+		eventually(t, "the detach", func() bool { return !fixture.Get(vas, va).Status.Attached })
+		eventually(t, "a late publish", func() bool { // the array takes one call at a time
+			return fixture.ErrorOf(d.array.Do(backend.Call{Op: backend.Publish, Volume: name, NodeID: "held/m1"})) == nil
+		})
+		d.awaitPublished(name)
+	})
+	run("A23 the backend loses the volume of a terminating PV", "terminating", func(t *testing.T, d *desk, name, va string) {
+		fixture.Delete(pvs, name)
+		d.awaitLog(name, "names it")
+		before := fixture.Get(vas, va)
+		fixture.Must(d.array.Do(backend.Call{Op: backend.Unpublish, Volume: name, NodeID: "terminating/m1"}))
+		d.awaitLog(va, "is being deleted")
+		assert.Equal(t, before.ResourceVersion, fixture.Get(vas, va).ResourceVersion)
+		assert.Equal(t, attach.Attached, attach.StateOf(before))
+	})
+}

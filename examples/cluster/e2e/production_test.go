@@ -1,0 +1,69 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csistate/csistate/examples/cluster/driver/backend"
+	"github.com/csistate/csistate/internal/fixture"
+)
+
+// failedSync is in the line that a sidecar logs for each error, at -v=2.
+const failedSync = "Will retry"
+
+// With 80 volumes at 10 requests a second, each request waits in the rate limiter for longer than the timeout.
+func TestProductionSettings(t *testing.T) {
+	const count = 80
+	prepare := func(t *testing.T) *site {
+		t.Parallel()
+		s := startPlane(t).newSite(t)
+		s.addNode("a")
+		s.addSecret("array")
+		secret := &corev1.SecretReference{Namespace: fixture.Namespace, Name: "array"}
+		inParallel(t, count, func(i int) {
+			fixture.BoundClaim(s.admin, fmt.Sprint("v", i), func(pv *corev1.PersistentVolume) {
+				pv.Spec.CSI.ControllerPublishSecretRef, pv.Spec.CSI.ControllerExpandSecretRef = secret, secret
+			})
+		})
+		s.array.SetHook(func(call backend.Call, apply func()) error {
+			assert.Equal(t, "value", call.Secrets["key"])
+			time.Sleep(time.Second)
+			apply()
+			return nil
+		})
+		return s
+	}
+	flags := []string{"--timeout=5s", "--kube-api-qps=10", "--leader-election", "-v=2"}
+
+	t.Run("attacher", func(t *testing.T) {
+		s := prepare(t)
+		s.allowSecrets("attacher")
+		attacher := s.idle("attacher", 3, append(flags, "--worker-threads=500"))
+		assert.Equal(t, "attach: map[GET:80 PATCH:240], 80 calls", s.measureAttach("attach", count).String())
+		assert.Equal(t, "detach: map[GET:80 PATCH:80], 80 calls", s.measureDetach(count).String())
+		assert.Empty(t, attacher.logged(failedSync))
+	})
+	t.Run("resizer", func(t *testing.T) {
+		s := prepare(t)
+		s.allowSecrets("resizer")
+		resizer := s.idle("resizer", s.resizerInformers(), append(flags, "--workers=500"))
+		assert.Equal(t, "expand: map[GET:80 PATCH:240], 80 calls", s.measureExpand(count).String())
+		assert.Empty(t, resizer.logged(failedSync))
+	})
+}
+
+// BenchmarkBacklog gives 100 workers 500 volumes at 5 requests a second. Run it with -benchtime=1x.
+func BenchmarkBacklog(b *testing.B) {
+	const count = 500
+	s := startPlane(b).newSite(b)
+	s.addNode("a")
+	inParallel(b, count, func(i int) { fixture.Volume(s.admin, fmt.Sprint("v", i), fixture.Finalizer) })
+	s.ageLease(15 * time.Second)
+	attacher := s.idle("attacher", 3, []string{"--worker-threads=100", "--timeout=15s", "--leader-election", "-v=2"})
+	report(b, s.measureAttach("reattach", count), s.measureDetach(count))
+	b.ReportMetric(float64(len(attacher.logged(failedSync))), "failed-syncs")
+}
