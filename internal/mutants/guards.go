@@ -1,96 +1,15 @@
 package main
 
+import "slices"
+
 // off returns a mutant in which a condition is never true.
 func off(name, file, condition string) mutant {
 	return mutant{name, file, condition, "false && (" + condition + ")"}
 }
 
+// cut returns a mutant that lacks some code.
+func cut(name, file, code string) mutant { return mutant{name, file, code, ""} }
+
 func mutants() []mutant {
-	return []mutant{
-		{"a patch's resourceVersion", "preconditions/patch.go", `metadata = append(metadata, mergepatch.String("resourceVersion", old.GetResourceVersion()))`, ""},
-		{"a patch's UID", "preconditions/patch.go", `metadata = append(metadata, mergepatch.String("uid", string(old.GetUID())))`, ""},
-		{"a delete's resourceVersion", "preconditions/delete.go", "guard.ResourceVersion = ptr.To(obj.GetResourceVersion())", ""},
-		{"a delete's UID", "preconditions/delete.go", "guard.UID = ptr.To(obj.GetUID())", ""},
-		off("refusing a change that would be dropped", "preconditions/patch.go", "!allowed(m.Name, false)"),
-		off("the UID on a re-read", "preconditions/reapply.go", "live.GetUID() != obj.GetUID()"),
-		off("adding a finalizer once", "preconditions/finalizer.go", "slices.Contains(updated.GetFinalizers(), finalizer)"),
-		{"shortening a driver's error", "internal/drivererr/message.go", "len(s) <= MaxMessage", "true"},
-		{"a patch full of quotes stays small", "internal/mergepatch/patch.go", "case c < ' ':", `case c < ' ', c == '"':`},
-		{"reading the clock before a call", "internal/drivererr/deadline.go", "ok && !time", "false && ok && !time"},
-
-		{"the explorer sees memory that a pass takes up", "preconditions/explore/process.go", "a.seen = s.memory()", "a.seen = 0"},
-		off("the explorer sees what an invariant remembers", "preconditions/explore/schedule.go", "present != s.checked"),
-		off("the explorer crashes an actor after its last step", "preconditions/explore/process.go", "s.Kinds&Crash != 0"),
-		{"a request inside a step is part of it", "preconditions/explore/operation.go", "if p.inStep {", "if false {"},
-
-		{"the owner's UID", "csinode/ensure.go", " && owner.UID == node.UID", ""},
-		{"reading the CSINode before the Node", "csinode/ensure.go", "\n\tswitch {\n\tcase existing == nil:",
-			"existing, err = csiNodes.Get(ctx, name, metav1.GetOptions{}); switch { case err != nil:"},
-		off("refusing a terminating CSINode", "csinode/ensure.go", "existing.DeletionTimestamp != nil"),
-		{"converging after a lost race", "csinode/ensure.go", "maxAttempts = 100", "maxAttempts = 1"},
-		{"unregistering only our node ID", "csinode/register.go", " && csiNode.Spec.Drivers[i].NodeID == nodeID", ""},
-		{"not overwriting a newer machine", "csinode/keep.go", "driver, !registered)", "driver, true)"},
-
-		{"a detach error makes it uncertain", "attach/state.go", " && va.Status.DetachError == nil", ""},
-		{"keeping status.attached", "attach/detach.go", "va.Status.DetachError = volumeError(detachErr)", "va.Status.DetachError, va.Status.Attached = volumeError(detachErr), false"},
-		{"the live check before a detach", "attach/detach.go", "live, err := preconditions.Refresh(ctx, vas, va)", "live, err := va, error(nil)"},
-		{"the recorded node ID", "attach/unpublish.go", `} else if nodeID == "" {`, "} else {"},
-		off("never overwriting a recorded node ID", "attach/attach.go", `recorded != "" && recorded != nodeID`),
-		{"an attach is superseded by a delete", "attach/attach.go", "va.DeletionTimestamp != nil:\n\t\treturn superseded", "false:\n\t\treturn superseded"},
-		off("an attach is superseded by a new node ID", "attach/attach.go", "RecordedNodeID(va) != RecordedNodeID(begun)"),
-		off("an attach is superseded by an unpublish", "attach/attach.go", "!equality.Semantic.DeepEqual(va.Status.DetachError, begun.Status.DetachError)"),
-		off("an attach error is superseded by a success", "attach/attach.go", "StateOf(va) == Attached"),
-		{"remembering a publish", "attach/publish.go", "a.published.Store(va.Name, publication{spec.CSI, nodeID})", ""},
-		off("undoing a publish after the status write", "attach/attacher.go", "RecordedNodeID(va) != p.nodeID"),
-		off("sparing a successor", "attach/unpublish.go", "wanted && recorded == p.nodeID"),
-		off("handing a publish to a successor", "attach/unpublish.go", `wanted && recorded == ""`),
-		{"the deadline before a publish", "attach/publish.go", "err = drivererr.Expired(call); err == nil", "_ = drivererr.Expired(call); err == nil"},
-		{"the deadline before an unpublish", "attach/unpublish.go", "err := drivererr.Expired(call)", "err := drivererr.Expired(context.Background())"},
-		off("noticing that the cache is behind", "attach/attacher.go", "a.writes.Behind(va)"),
-		{"refusing a terminating volume", "attach/volume.go", "if pv.DeletionTimestamp != nil {", "if false {"},
-		off("the live listing before a release", "attach/volume.go", "spec.Attacher == driver"),
-		{"never reporting an uncertain volume", "attach/report.go", "return p != attached", "return p == absent"},
-		{"one report at a time", "attach/tracker.go", "make(chan struct{}, 1)", "make(chan struct{}, 9)"},
-		off("keeping a single-node volume from other nodes", "attach/tracker.go", "elsewhere > 0"),
-		off("the check of volumesInUse", "attach/controller.go", "slices.Contains(node.Status.VolumesInUse, t.uniqueName(at.Handle))"),
-		{"creating again when the old object has just gone", "attach/create.go", "; !preconditions.IsGone(err) {", "; true {"},
-		{"waiting until it is gone", "attach/controller.go", "\terr = WaitGone(ctx, vas, va)\n", ""},
-		{"loading the unproven as uncertain", "attach/load.go", "va.Spec.NodeName}, doubtful)", "va.Spec.NodeName}, attached)"},
-
-		off("the same-operation check on a claim", "resize/attempt.go", "!current(a, pvc)"),
-		{"telling attempts apart", "resize/attempt.go", "judged.ResourceVersion", "judged.Name"},
-		off("the claimRef's UID", "resize/attempt.go", "pv.Spec.ClaimRef.UID != pvc.UID"),
-		{"a volume's capacity never falls", "resize/volume.go", "if less(pv.Spec.Capacity[storage], size) {", "if true {"},
-		{"the size stays until the attempt is over", "resize/plan.go", " && condition(pvc, resizing) == nil", ""},
-		off("the live volume before taking a claim from the node", "resize/expand.go", "awaitsNode(pvc)"),
-		off("refusing too small an answer", "resize/expand.go", "less(size, attempt.Size)"),
-		{"remembering a node step", "resize/expand.go", "if nodeStepOwed(attempt.Claim, pv) {", "if _ = pv; nodeStep {"},
-		{"keeping a node step's record", "resize/volume.go", "preResizeAnnotation) && !nodeStepOwed(pvc, pv)", "preResizeAnnotation)"},
-		off("looking again when the volume's cache catches up", "resize/filter.go", "recordIsSpent(pvc, updated)"),
-		{"looking again when the volume's binding arrives", "resize/filter.go", "return justBound ||", "return false && justBound ||"},
-		off("the node expands no further than the volume", "resize/node.go", "less(pv.Spec.Capacity[storage], size)"),
-		{"a node sends no resize status to an old server", "resize/node.go", `phase(d.PersistentVolumeClaim) != ""`, "true"},
-		{"the class stays until the attempt is over", "resize/plan.go", " && drivererr.Named(failure.Reason).Final()", ` && drivererr.Named("") == 0`},
-		{"a retry is not over", "resize/modify.go", "d.drop(modifyError) //", "//"},
-		off("a late class never undoes a later one", "resize/modify.go", "!a.sameModification(pvc)"),
-		{"the deadline before an expansion", "resize/resizer.go", "err = drivererr.Expired(call); err == nil && !r.NodeOnly", "!r.NodeOnly"},
-
-		{"the pass at start", "claims/term.go", "t.cfg.pass(", "func(...any) error { return nil }("},
-		{"subscribing before the pass", "claims/term.go", "\t<-tried\n", ""},
-		off("a release's backoff", "claims/term.go", "wait > 0"),
-		{"an unknown holder is alive", "claims/release.go", "return false, err", "return true, nil"},
-		{"acquiring again defeats a release", "claims/acquire.go", "held.Acquired++", ""},
-		{"acquiring again defeats the rest of a release", "claims/release.go", "if stored.Acquired !=", "if r.conflicts > 0 && stored.Acquired !="},
-		off("refusing an acquire during a release", "claims/acquire.go", "c.Checkpoint != Held"),
-		{"the access mode", "claims/acquire.go", "case !shares:", "case false:"},
-		off("the same-release check", "claims/release.go", "r.record.Claims[i].Release != r.claim.Release"),
-		{"reading again before resuming", "claims/release.go", "return r.read(ctx) //", "r.deadline = time.Now().Add(r.Timeout); return nil //"},
-		{"a claim does not count itself", "claims/release.go", "c.Checkpoint < NodeDetached", "true"},
-		{"sparing a node that is still used", "claims/release.go", "case !r.nodeStillUsed():", "default:"},
-		{"the deadline before a release's call", "claims/release.go", "drivererr.Expired(ctx)", "drivererr.Expired(context.Background())"},
-		{"a terminating Pod is alive", "claims/liveness.go", "return pod.Status.Phase ==", "return pod.DeletionTimestamp != nil || pod.Status.Phase =="},
-		{"a store's conflict reads as stale", "claims/store.go", "metav1.StatusReasonConflict", "metav1.StatusReasonUnknown"},
-		off("a newer format is left alone", "claims/format.go", "s.Version > formatVersion"),
-		{"room for every release", "claims/format.go", "size += len(`,\"release\":\"\"`) + releaseIDLength", ""},
-	}
+	return slices.Concat(preconditionsGuards(), csinodeGuards(), attachGuards(), resizeGuards(), claimsGuards())
 }

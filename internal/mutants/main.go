@@ -52,7 +52,15 @@ func main() {
 	}
 }
 
-func (m mutant) tests() string { return "./" + filepath.Dir(m.file) }
+// tests returns the package whose tests must notice.
+func (m mutant) tests() string {
+	switch dir := filepath.Dir(m.file); dir {
+	case "internal/object", "internal/stopwatch":
+		return "./preconditions"
+	default:
+		return "./" + dir
+	}
+}
 
 // try returns the name of a test that fails without the guard.
 func (m mutant) try() (test string, err error) {

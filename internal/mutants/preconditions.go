@@ -1,0 +1,44 @@
+package main
+
+func preconditionsGuards() []mutant {
+	return []mutant{
+		{"a patch's resourceVersion", "preconditions/patch.go", `metadata = append(metadata, mergepatch.String("resourceVersion", old.GetResourceVersion()))`, ""},
+		{"a patch's UID", "preconditions/patch.go", `metadata = append(metadata, mergepatch.String("uid", string(old.GetUID())))`, ""},
+		{"a delete's resourceVersion", "preconditions/delete.go", "guard.ResourceVersion = ptr.To(obj.GetResourceVersion())", ""},
+		{"a delete's UID", "preconditions/delete.go", "guard.UID = ptr.To(obj.GetUID())", ""},
+		off("refusing a change that would be dropped", "preconditions/patch.go", "!allowed(m.Name, false)"),
+		off("the UID on a re-read", "preconditions/reapply.go", "live.GetUID() != obj.GetUID()"),
+		{"adding a finalizer once", "preconditions/finalizer.go", "if slices.Contains(updated.GetFinalizers(), finalizer)", "if false"},
+		{"shortening a driver's error", "internal/drivererr/message.go", "len(s) <= MaxMessage", "true"},
+		{"a patch full of quotes stays small", "internal/mergepatch/patch.go", "case c < ' ':", `case c < ' ', c == '"':`},
+
+		off("a finalizer edit's reply", "preconditions/finalizer.go", "slices.Contains(written.GetFinalizers(), finalizer) != slices.Contains(updated.GetFinalizers(), finalizer)"),
+		cut("a proxy's 404", "internal/object/errors.go", " || apierrors.IsUnexpectedServerError(err)"),
+		off("another object's NotFound", "internal/object/errors.go", `missing != "" && missing != name`),
+		{"a driver's error is not the object's", "preconditions/call.go", "object.Unrelated(c.Send(ctx))", "c.Send(ctx)"},
+		{"a prepare error is not the object's", "preconditions/call.go", "return object.Unrelated(err)", "return err"},
+
+		{"the clock starts after the rate limiter", "internal/stopwatch/request.go", "\tw.sent = Now()\n", ""},
+		{"a request that hangs", "internal/stopwatch/request.go", "func() { w.cancel(errUnanswered) }", "func() {}"},
+		{"the wall clock", "internal/stopwatch/stopwatch.go", "max(now.Sub(i.Monotonic), now.Sub(i.Wall))", "now.Sub(i.Monotonic)"},
+		off("the age of an authorisation", "preconditions/call.go", "sent.Age() >= c.Timeout"),
+		off("the same term throughout a call", "preconditions/call.go", "current != term"),
+		{"the term before a call", "preconditions/call.go", "current, err := c.Term.Current()", "current := term"},
+		{"reading the clock before a call", "preconditions/call.go", "ok && !time", "false && ok && !time"},
+
+		off("a term runs out", "preconditions/term.go", "t.held.renewed.Age() >= t.held.duration-t.held.duration/10"),
+		{"a term's margin", "preconditions/term.go", "t.held.duration-t.held.duration/10", "t.held.duration"},
+		{"a term waits for a new Lease", "preconditions/term.go", "time.Now().Add(next.duration - age)", "time.Now()"},
+		{"a second's renewals are one", "preconditions/term.go", "second != t.second {", "true {"},
+		off("a term ends before its release is sent", "preconditions/term.go", "next.holder != t.held.holder"),
+		cut("a new Lease is a new term", "preconditions/term.go", " && t.uid == next.uid"),
+		cut("a transition is a new term", "preconditions/term.go", " && t.transitions == next.transitions"),
+		off("a term ends when its Lease is gone", "preconditions/transport.go", "reply.StatusCode == http.StatusNotFound"),
+		off("one Term serves one Lease", "preconditions/term.go", "t.count > 0 && name != t.lease"),
+
+		{"the explorer sees memory that a pass takes up", "preconditions/explore/process.go", "a.seen = s.memory()", "a.seen = 0"},
+		off("the explorer sees what an invariant remembers", "preconditions/explore/schedule.go", "present != s.checked"),
+		off("the explorer crashes an actor after its last step", "preconditions/explore/process.go", "s.Kinds&Crash != 0"),
+		{"a request inside a step is part of it", "preconditions/explore/operation.go", "if p.inStep {", "if false {"},
+	}
+}
