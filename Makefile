@@ -15,7 +15,8 @@ test:
 	go test ./...
 
 test-race:
-	go test -race -timeout=40m ./...
+	go test -race -timeout=40m -skip=TestExplore $$(go list ./... | grep -v /explore)
+	go test -race -timeout=40m ./preconditions/explore
 
 test-cluster:
 	go -C examples/cluster test $$(go -C examples/cluster list ./... | grep -v /e2e)

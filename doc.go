@@ -7,7 +7,7 @@
 //   - [github.com/csistate/csistate/attach] carries a VolumeAttachment through its life.
 //   - [github.com/csistate/csistate/resize] expands and modifies a claim's volume.
 //   - [github.com/csistate/csistate/claims] is a ledger of who uses a volume, which survives a change of leader.
-//   - [github.com/csistate/csistate/preconditions] builds the guarded requests under all of them.
+//   - [github.com/csistate/csistate/preconditions] builds the guarded requests and driver calls under all of them.
 //   - [github.com/csistate/csistate/preconditions/fakeapi] is an in-memory API server for tests.
 //   - [github.com/csistate/csistate/preconditions/explore] runs your code through every interleaving.
 //

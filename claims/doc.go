@@ -15,10 +15,10 @@
 //
 // # Limits
 //
-// A checkpoint guards the store, not the backend. Each call's deadline starts before the request
-// that authorises it, so a frozen leader never sends a call late. But an old leader's unpublish
-// can still land, within its timeout, after a new leader has finished the same release and the
-// volume has been published to that node again. A test pins this schedule.
+// A checkpoint guards the store, not the backend. Each unpublish is a [preconditions.Call], and has
+// its limits: a call that is already on the wire cannot be fenced, nor can clocks that run at
+// different rates. So an old leader's unpublish can still land after a new leader has finished the
+// same release and the volume has been published to that node again. A test pins this schedule.
 //
 // Both unpublish calls may be repeated, so they must be idempotent. The driver must not let an
 // unpublish overtake a publish that it has under way; CSI already asks for one operation at a time

@@ -15,9 +15,28 @@
 //
 // [PatchBytes] and [DeleteOptions] build the same requests for other clients.
 //
+// # Calling the driver
+//
+// A precondition guards an API write, not a CSI call. A [Call] ties the two together: it sends the
+// CSI call only while the request that authorised it is recent. A timeout of minutes makes that a
+// weak promise, so under leader election give it a [Term] too. It then sends nothing unless this
+// process is sure to be the only leader. A call that was held back is [IsNotSent].
+//
+// # What counts as proof
+//
+// [IsGone] and the other predicates speak only of the object in hand. They are false for a proxy's
+// 404, and for an error that a driver or another callback returned. A write of a finalizer counts
+// only if the server's reply shows it, since an admission webhook can undo it.
+//
 // # Limits
 //
-// A precondition guards an API write, not a call to a storage backend.
+// Nothing here can fence these:
+//
+//  1. A call that is already on the wire, or in a process that froze between the check and the RPC.
+//     It may reach the backend after the next leader's call.
+//  2. Clocks that run at different rates. A term allows a tenth of the Lease's duration for that.
+//  3. An election that breaks the elector's own rules: two candidates with one identity or with
+//     different Lease durations, a holder that was edited by hand, or coordinated leader election.
 //
 // Patches are JSON merge patches. They leave fields that this client does not know, except inside
 // a list that the caller changed, which is replaced whole.

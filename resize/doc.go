@@ -17,12 +17,12 @@
 //
 // # Limits
 //
-// A precondition guards an API write, not a CSI call. Each call's deadline starts before the
-// request that authorises it, so a frozen process never sends a call late. But no precondition
-// can win these schedules, each of which a test pins:
+// Each call to the driver is a [preconditions.Call], and has its limits: a call that is already on
+// the wire cannot be fenced, nor can clocks that run at different rates. These schedules remain, and
+// a test pins each:
 //
-//  1. An old leader's call reaches the backend, within its timeout, after a new leader's call
-//     has failed for good and the user has lowered the request. The volume grows to the old size.
+//  1. An old leader's call reaches the backend after a new leader's call has failed for good and
+//     the user has lowered the request. The volume grows to the old size.
 //  2. A driver asks for a node step only in its first answer, and that answer is lost before it
 //     is on the PersistentVolume. From then on, the step is remembered.
 //  3. An old leader records a modification after the volume has gone to that class and back.
