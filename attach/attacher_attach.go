@@ -30,7 +30,7 @@ func BeginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 	if volume == nil || volume.VolumeHandle == "" {
 		return nil, fmt.Errorf("attach %s: the volume has no CSI handle", object.Describe(va))
 	}
-	return beginPublish(ctx, vas, va, volume, recordedNodeIDs(va), nodeID)
+	return beginPublish(ctx, vas, va, nodeID, recordOf(volume, append(recordedNodeIDs(va), nodeID), wasAttached(va)))
 }
 
 // BeginAttach is [BeginPublish] without the record of the volume and of earlier node IDs. So it refuses
@@ -44,11 +44,11 @@ func BeginAttach(ctx context.Context, vas preconditions.Patcher[*storagev1.Volum
 	if recorded := RecordedNodeID(va); wanted(va) && recorded != "" && nodeID != "" && recorded != nodeID {
 		return nil, fmt.Errorf("attach %s to %q: it still owes an unpublish from %q", object.Describe(va), nodeID, recorded)
 	}
-	return beginPublish(ctx, vas, va, nil, nil, nodeID)
+	return beginPublish(ctx, vas, va, nodeID, nil)
 }
 
-// beginPublish writes the record unless volume is nil.
-func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, earlier []string, nodeID string) (*storagev1.VolumeAttachment, error) {
+// beginPublish writes the record unless it is nil.
+func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, nodeID string, r *record) (*storagev1.VolumeAttachment, error) {
 	switch {
 	case nodeID == "":
 		return nil, fmt.Errorf("attach %s: the node ID is empty", object.Describe(va))
@@ -60,9 +60,8 @@ func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 		updated.Finalizers = append(updated.Finalizers, Finalizer(va.Spec.Attacher))
 	}
 	metav1.SetMetaDataAnnotation(&updated.ObjectMeta, nodeIDAnnotation, nodeID)
-	if volume != nil {
-		nodeIDs := append(without(distinct(earlier), nodeID), nodeID)
-		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, recordAnnotation, encodeRecord(volume, nodeIDs))
+	if r != nil {
+		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, recordAnnotation, r.encode())
 	}
 	written, err := preconditions.Patch(ctx, vas, va, updated)
 	switch {

@@ -20,9 +20,9 @@ const (
 
 var errClash = errors.New("a call for another VolumeAttachment of the volume is in the way")
 
-// call makes a step's call to the driver, and adds it to the result if it was sent.
-func (s *syncer) call(ctx context.Context, step Step, call preconditions.Call) (stage, error) {
-	reached := withheld
+// call makes a plan's call to the driver, and adds it to the result if it was sent.
+func (s *syncer) call(ctx context.Context, p plan, call preconditions.Call) (stage, error) {
+	reached, step := withheld, p.Step
 	err := preconditions.Call{
 		Timeout: call.Timeout,
 		Term:    s.a.Term,
@@ -36,7 +36,7 @@ func (s *syncer) call(ctx context.Context, step Step, call preconditions.Call) (
 		Authorize: func(ctx context.Context) error {
 			err := call.Authorize(ctx)
 			switch {
-			case err == nil && !s.a.memories.begin(s.entry, step):
+			case err == nil && !s.a.memories.begin(s.entry, p):
 				return errClash
 			case err != nil && ctx.Err() == nil && !movedOn(err) && !preconditions.IsStale(err):
 				reached = unauthorized

@@ -136,29 +136,30 @@ func (ms *memories) othersOf(e *entry) (all others) {
 }
 
 // begin reports whether e's call may be sent, and keeps out those that clash with it until the next show.
-func (ms *memories) begin(e *entry, call Step) bool {
+func (ms *memories) begin(e *entry, call plan) bool {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	for _, other := range ms.byHandle[e.handle] {
-		if other != e && (harms(call, other.sending, other.shown) || harms(other.sending, call, others{})) {
+		if other != e && other.clashes(call) {
 			return false
 		}
 	}
-	e.sending = call
+	e.sending = call.Step
 	return true
 }
 
-// harms reports whether a call could undo another VolumeAttachment's call or attachment. Some drivers
-// ignore the node ID of an unpublish, so a follow-up must leave every node alone.
-func harms(call, other Step, shown others) bool {
-	publishing := other.Action == CallPublish
+// clashes reports whether a call for another name could undo e's call or attachment, or be undone by
+// e's call. Some drivers ignore the node ID of an unpublish, so a repeat must leave every node alone.
+func (e *entry) clashes(call plan) bool {
+	sameID := e.sending.NodeID == call.NodeID
+	publishing := e.sending.Action == CallPublish
 	switch {
-	case call.Action != CallUnpublish:
-		return false
-	case call.FollowUp && (publishing || shown.attached):
+	case call.Action == CallPublish:
+		return e.sending.Action == CallUnpublish && (sameID || e.sending.FollowUp)
+	case call.again && (publishing || e.shown.attached):
 		return true
 	}
-	return publishing && other.NodeID == call.NodeID || shown.want(call.NodeID)
+	return publishing && sameID || e.shown.want(call.NodeID)
 }
 
 // needs reports whether an attach that was begun still needs the PersistentVolume of a handle.

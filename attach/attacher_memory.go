@@ -16,6 +16,9 @@ const raceWindow = time.Minute
 // maxFailures bounds the unpublishes from a node ID that nothing but this process insists on.
 const maxFailures = 10
 
+// patience bounds the time that a detach spends on a failing node ID when the node has another.
+const patience = 5 * time.Minute
+
 // A memory is what this process remembers under one VolumeAttachment name, across its UIDs.
 type memory struct {
 	va     *storagev1.VolumeAttachment // the last copy, which stays when the object goes
@@ -23,6 +26,7 @@ type memory struct {
 	source *corev1.CSIPersistentVolumeSource
 	nodes  []*nodeMemory
 
+	attached      types.UID // the last object that was seen to say so
 	finished      types.UID // an object that a cache may show as terminating though it is detached
 	raceEnds      time.Time // of a delete with the last write of the finalizer
 	lateUnpublish time.Time // when an unpublish last ended without a final answer
@@ -36,6 +40,7 @@ type nodeMemory struct {
 	// Wanted stands for a publish that was reported as attached, which only a racing delete undoes.
 	pending        Reason
 	failures       int       // of unpublishes, in a row
+	failingSince   time.Time // when the first of those began
 	latePublish    time.Time // when a publish last ended without a final answer
 	unpublishAgain repeats
 	undoneFor      Reason // of the unpublish that those repeat
@@ -54,6 +59,13 @@ func (m *memory) node(id string) *nodeMemory {
 // exhausted reports whether unpublishing from a node ID has failed too often.
 func (m *memory) exhausted(id string) bool {
 	return slices.ContainsFunc(m.nodes, func(n *nodeMemory) bool { return n.id == id && n.failures >= maxFailures })
+}
+
+// outlasted reports whether unpublishing from a node ID has been failing for too long.
+func (m *memory) outlasted(id string, now time.Time) bool {
+	return slices.ContainsFunc(m.nodes, func(n *nodeMemory) bool {
+		return n.id == id && n.failures > 0 && now.Sub(n.failingSince) >= patience
+	})
 }
 
 // sourceOf returns the volume that was remembered for this very object, once it has the finalizer.
@@ -80,7 +92,7 @@ func (m *memory) pendingIDs() (ids []string) {
 //  2. If it was reported as attached, and that object is now terminating or has lost its finalizer,
 //     the object or an operator decides.
 //  3. If it was reported as attached and that object is gone, it is unpublished only if a racing
-//     delete can be the cause. Otherwise an operator has removed the finalizer.
+//     delete is the likely cause. Otherwise an operator may have removed the finalizer: it is given up on.
 func (m *memory) see(va *storagev1.VolumeAttachment, term uint64, now time.Time) (givenUp []string) {
 	same := va != nil && m.va != nil && va.UID == m.va.UID
 	for _, n := range m.nodes {
@@ -96,6 +108,9 @@ func (m *memory) see(va *storagev1.VolumeAttachment, term uint64, now time.Time)
 		case n.pending != Wanted:
 		case !same && now.Before(m.raceEnds):
 			n.pending = Vanished
+		case !same:
+			givenUp = append(givenUp, n.id)
+			n.pending = ""
 		default:
 			n.pending = ""
 		}
@@ -112,6 +127,9 @@ func (m *memory) see(va *storagev1.VolumeAttachment, term uint64, now time.Time)
 	}
 	if term != 0 {
 		m.term = term
+	}
+	if va.Status.Attached {
+		m.attached = va.UID
 	}
 	trimmed := *va
 	trimmed.ManagedFields = nil

@@ -45,6 +45,7 @@ type progress struct {
 type plan struct {
 	Step
 	earlier bool // whether this unpublish is for a node's earlier ID, and so must hold up no detach
+	again   bool // whether it was tried before, and no VolumeAttachment asks for it now
 
 	idle   string
 	err    error
@@ -103,7 +104,7 @@ func (f *facts) planAttach() plan {
 // the publish, or if it was never reported as attached. Then the publish is tried once more.
 func (f *facts) planRefusal() plan {
 	elsewhere := drivererr.CodeOf(f.attachErr) == drivererr.FailedPrecondition && !preconditions.IsNotSent(f.attachErr)
-	mayMove := f.forcePublish && StateOf(f.va) != Attached || !f.va.Status.Attached
+	mayMove := f.forcePublish && StateOf(f.va) != Attached || !f.wasAttached()
 	if !elsewhere || !mayMove || f.publishes > 1 || RecordedNodeID(f.va) != f.nodeID {
 		return fail(f.attachErr)
 	}
@@ -127,7 +128,8 @@ func (f *facts) planRefusal() plan {
 //
 //  1. It unpublishes from the recorded node ID, or the node's present one if there is none.
 //  2. If the node now has another ID, and the driver does not know the recorded one or has failed on it
-//     ten times, the present one will do. That is the only one that external-attacher tries.
+//     ten times or for five minutes, the present one will do. That is the only one that
+//     external-attacher tries.
 //  3. It tries each earlier ID once, and removes the finalizer whatever the answer.
 //
 // It leaves out a node ID that another wanted VolumeAttachment of the volume records.
@@ -171,8 +173,9 @@ func (f *facts) planDetach() plan {
 // planLeftovers decides when no object has the name, or a terminating one has lost the finalizer:
 //
 //  1. It unpublishes from each node ID that the memory has a reason for, up to ten times.
-//  2. It repeats an unpublish that a late publish may have undone, unless the volume is attached anywhere.
-//  3. It clears the status after its own unpublish. If an operator removed the finalizer, the status stays.
+//  2. It repeats an unpublish that a late publish may have undone.
+//  3. It makes no retry or repeat while the volume is attached anywhere: some drivers ignore the node ID.
+//  4. It clears the status after its own unpublish. If an operator removed the finalizer, the status stays.
 func (f *facts) planLeftovers() plan {
 	end := plan{idle: "no VolumeAttachment of this driver has the name"}
 	if f.va != nil {
@@ -182,7 +185,7 @@ func (f *facts) planLeftovers() plan {
 		followUp := n.unpublishAgain.due(f.now) && !f.others.attached
 		switch {
 		case f.source == nil, n.pending == "" && !followUp:
-		case n.pending != "" && f.isHopeless(n.id):
+		case n.pending != "" && (f.isHopeless(n.id) || n.failures > 0 && f.others.attached):
 			end.giveUp = append(end.giveUp, n.id)
 		case !f.mayTry(n.id):
 			if !f.detachOver { // an earlier ID does not fail the detach
@@ -190,11 +193,11 @@ func (f *facts) planLeftovers() plan {
 			}
 		case n.pending != "":
 			p := unpublish(n.id, n.pending)
-			p.earlier = n.pending == Terminating
+			p.earlier, p.again = n.pending == Terminating, n.failures > 0
 			return p
 		default:
 			p := unpublish(n.id, n.undoneFor)
-			p.FollowUp = true
+			p.FollowUp, p.again = true, true
 			return p
 		}
 	}
@@ -252,6 +255,8 @@ func (f *facts) failDetach(err error) plan {
 	return fail(err)
 }
 
+func (f *facts) wasAttached() bool { return wasAttached(f.va) || f.memory.attached == f.va.UID }
+
 func (f *facts) mayTry(nodeID string) bool {
 	_, tried := f.unpublished[nodeID]
 	return !tried && !f.others.want(nodeID)
@@ -270,7 +275,8 @@ func (f *facts) isHopeless(nodeID string) bool {
 func (f *facts) isObsolete(nodeID string) bool {
 	err := f.unpublished[nodeID]
 	code := drivererr.CodeOf(err)
-	return err != nil && (code == drivererr.NotFound || code == drivererr.InvalidArgument || f.memory.exhausted(nodeID))
+	unknown := code == drivererr.NotFound || code == drivererr.InvalidArgument
+	return err != nil && (unknown || f.memory.exhausted(nodeID) || f.memory.outlasted(nodeID, f.now))
 }
 
 func last(nodeIDs []string) string {

@@ -20,7 +20,7 @@ func (s *syncer) publishVolume(ctx context.Context, p plan) error {
 		metadata map[string]string
 		sentAt   time.Time
 	)
-	reached, err := s.call(ctx, p.Step, preconditions.Call{
+	reached, err := s.call(ctx, p, preconditions.Call{
 		Timeout: s.a.Timeout,
 		Prepare: func(ctx context.Context) (err error) {
 			send, err = s.preparePublish(ctx)
@@ -83,7 +83,8 @@ func (s *syncer) authorizePublish(ctx context.Context, p plan) error {
 		}
 	}
 	earlier := slices.DeleteFunc(slices.Concat(recordedNodeIDs(s.va), s.memory.pendingIDs()), s.isUnpublished)
-	begun, err := beginPublish(ctx, s.a.Attachments, s.va, s.spec.CSI, earlier, p.NodeID)
+	r := recordOf(s.spec.CSI, append(earlier, p.NodeID), s.wasAttached())
+	begun, err := beginPublish(ctx, s.a.Attachments, s.va, p.NodeID, r)
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ type record struct {
 	VolumeHandle string                  `json:"volumeHandle"`
 	SecretRef    *corev1.SecretReference `json:"secretRef,omitempty"`
 	NodeIDs      []string                `json:"nodeIDs"`
+	WasAttached  bool                    `json:"wasAttached,omitempty"`
 }
 
 // RecordedPublish returns what [BeginPublish] recorded on va for its detach.
@@ -27,11 +28,11 @@ type record struct {
 // is gone. It is nil unless the handle is the one that va's name was made from. earlierNodeIDs are
 // those that the volume may have been published to before the present one, oldest first.
 func RecordedPublish(va *storagev1.VolumeAttachment) (volume *corev1.CSIPersistentVolumeSource, earlierNodeIDs []string) {
-	var r record
-	if va == nil || json.Unmarshal([]byte(va.Annotations[recordAnnotation]), &r) != nil {
+	if va == nil {
 		return nil, nil
 	}
-	if Name(va.Spec.Attacher, r.VolumeHandle, va.Spec.NodeName) == va.Name {
+	r := recordOn(va)
+	if r.VolumeHandle != "" && Name(va.Spec.Attacher, r.VolumeHandle, va.Spec.NodeName) == va.Name {
 		volume = &corev1.CSIPersistentVolumeSource{
 			Driver:                     va.Spec.Attacher,
 			VolumeHandle:               r.VolumeHandle,
@@ -39,6 +40,19 @@ func RecordedPublish(va *storagev1.VolumeAttachment) (volume *corev1.CSIPersiste
 		}
 	}
 	return volume, without(distinct(newest(r.NodeIDs)), va.Annotations[nodeIDAnnotation])
+}
+
+// recordOn returns an empty record if va has none that can be read.
+func recordOn(va *storagev1.VolumeAttachment) (r record) {
+	if json.Unmarshal([]byte(va.Annotations[recordAnnotation]), &r) != nil {
+		return record{}
+	}
+	return r
+}
+
+// wasAttached reports whether va shows that it was once attached, even if its status has been edited.
+func wasAttached(va *storagev1.VolumeAttachment) bool {
+	return va.Status.Attached || len(va.Status.AttachmentMetadata) > 0 || recordOn(va).WasAttached
 }
 
 // nodeIDsOn returns every node ID on va, oldest first, with or without the finalizer.
@@ -55,12 +69,19 @@ func recordedNodeIDs(va *storagev1.VolumeAttachment) []string {
 	return nodeIDsOn(va)
 }
 
-func encodeRecord(volume *corev1.CSIPersistentVolumeSource, nodeIDs []string) string {
-	data, _ := json.Marshal(record{ // strings always encode
+// recordOf returns the record of a publish to the last of nodeIDs.
+func recordOf(volume *corev1.CSIPersistentVolumeSource, nodeIDs []string, wasAttached bool) *record {
+	present := last(nodeIDs)
+	return &record{
 		VolumeHandle: volume.VolumeHandle,
 		SecretRef:    volume.ControllerPublishSecretRef,
-		NodeIDs:      newest(nodeIDs),
-	})
+		NodeIDs:      newest(append(without(distinct(nodeIDs), present), present)),
+		WasAttached:  wasAttached,
+	}
+}
+
+func (r *record) encode() string {
+	data, _ := json.Marshal(r) // strings always encode
 	return string(data)
 }
 

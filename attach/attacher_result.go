@@ -11,7 +11,8 @@ type Result struct {
 	// GivenUp lists the node IDs that the volume may still be published to, but that this
 	// VolumeAttachment no longer answers for. Show them to an operator.
 	GivenUp []string
-	// RequeueAfter, unless zero, is when to call again although nothing has changed.
+	// RequeueAfter, unless zero, is when to call again although nothing has changed. With an error it
+	// is zero: retry with backoff.
 	RequeueAfter time.Duration
 }
 

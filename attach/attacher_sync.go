@@ -50,6 +50,7 @@ func (a *Attacher) sync(ctx context.Context, name string, r request) (Result, er
 	if failure == nil {
 		return s.result, nil
 	}
+	s.result.RequeueAfter = 0 // or it would defeat the caller's backoff
 	verb := "detach"
 	if wanted(s.va) && r.forceUnpublish == nil {
 		verb = "attach"
@@ -183,6 +184,9 @@ func (s *syncer) finish() {
 	for _, n := range m.nodes {
 		if wanted(s.va) || s.source == nil || s.others.attached || s.others.want(n.id) {
 			n.unpublishAgain = n.unpublishAgain.after(now)
+		}
+		if s.va == nil && n.pending == "" {
+			n.failures = 0
 		}
 	}
 	m.tidy(now)

@@ -21,6 +21,9 @@ var errPlanChanged = fmt.Errorf("%w: the live object asks for something else", p
 // unpublishVolume calls ControllerUnpublishVolume. It leaves a failure for the next plan.
 func (s *syncer) unpublishVolume(ctx context.Context, p plan) error {
 	n, timeout := s.memory.node(p.NodeID), s.a.Timeout
+	if n.failures == 0 {
+		n.failingSince = time.Now()
+	}
 	if p.earlier {
 		timeout = min(timeout, earlierIDTimeout)
 	}
@@ -28,7 +31,7 @@ func (s *syncer) unpublishVolume(ctx context.Context, p plan) error {
 		send   UnpublishFunc
 		sentAt time.Time
 	)
-	reached, err := s.call(ctx, p.Step, preconditions.Call{
+	reached, err := s.call(ctx, p, preconditions.Call{
 		Timeout: timeout,
 		Prepare: func(ctx context.Context) (err error) {
 			send, err = s.prepareUnpublish(ctx, p.NodeID)

@@ -49,5 +49,6 @@
 //  2. A VolumeAttachment is removed while a publish for it is under way or has not been rolled back,
 //     and the attacher dies. No record is left. A driver that uses package claims closes this gap.
 //  3. An operator removes the finalizer and the object within a minute of the attach, with no sync
-//     in between. That looks like a racing delete, so the volume is unpublished.
+//     in between. That looks like a racing delete, so the volume is unpublished. A racing delete
+//     whose sync comes later than that looks like an operator's, and is only in [Result.GivenUp].
 package attach

@@ -117,7 +117,9 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		r.Refuse["publish m1"] = errors.New("busy")
 		r.does(publishAgain + " failed, error")
-		r.does(publishAgain + " failed, error")
+		result, err := r.a.Reconcile(t.Context(), r.Name)
+		require.ErrorContains(t, err, "busy")
+		assert.Zero(t, result.RequeueAfter, "the retries back off")
 		assert.Equal(t, storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": "m1"}}, r.VA().Status)
 		time.Sleep(11 * time.Minute)
 		r.does("the volume is attached")
@@ -245,11 +247,11 @@ func TestAnObjectThatVanishes(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.does("ControllerUnpublishVolume m1 Vanished")
 	})
-	timed(t, "later, only an operator can be", func(_ *testing.T, r timedRig) {
+	timed(t, "later, an operator may be, so it is only reported", func(_ *testing.T, r timedRig) {
 		r.does(attached)
 		time.Sleep(time.Minute)
 		fixture.Remove(r.VAs, r.Name)
-		r.does(noObject)
+		r.does(noObject + ", gave up on m1")
 	})
 	timed(t, "also under a forced publish", func(t *testing.T, r timedRig) {
 		r.does(attached)
@@ -283,6 +285,29 @@ func TestAnEarlierNodeID(t *testing.T) {
 		r.Sync(r.a)
 		assert.Equal(t, map[string]time.Duration{"m2": 10 * time.Minute, "m1": 15 * time.Second}, limits)
 	})
+	timed(t, "is not retried once the volume is attached to another node", func(t *testing.T, r timedRig) {
+		r.Sync(r.a)
+		r.Register("m2")
+		require.NoError(t, r.a.Republish(t.Context(), r.Name))
+		r.Refuse["unpublish m1"] = errTimedOut
+		fixture.Delete(r.VAs, r.Name)
+		r.Sync(r.a)
+
+		r.Calls = nil
+		r.DuringCall = func() { assert.True(t, preconditions.IsNotSent(r.a.Sync(t.Context(), r.Name))) }
+		require.NoError(t, r.a.Sync(t.Context(), r.onNodeB()))
+		r.does(noObject + ", gave up on m1")
+		r.Expect("[publish b1]", "[b1 m1]")
+	})
+	timed(t, "that is the recorded one and hangs gives way after one long timeout", func(_ *testing.T, r timedRig) {
+		r.a.Timeout = 10 * time.Minute
+		r.Sync(r.a)
+		r.Register("m2")
+		r.Refuse["unpublish m1"] = errTimedOut
+		r.DuringCall = func() { time.Sleep(r.a.Timeout) }
+		fixture.Delete(r.VAs, r.Name)
+		r.does("ControllerUnpublishVolume m1 Terminating failed, ControllerUnpublishVolume m2 Terminating, MarkDetached Terminating, gave up on m1")
+	})
 	timed(t, "makes room after eight, and is reported", func(t *testing.T, r timedRig) {
 		var givenUp []string
 		for _, nodeID := range []string{"m1", "m2", "m3", "m4", "m5", "m6", "m7", "m8", "m9"} {
@@ -303,6 +328,14 @@ func TestMemoryGoesWithTheObject(t *testing.T) {
 		r.Sync(r.a)
 		time.Sleep(21 * time.Minute)
 		require.NoError(t, r.a.Sync(t.Context(), "another"))
+		assert.Zero(t, r.a.Remembered())
+	})
+	timed(t, "or after a forced unpublish that failed", func(t *testing.T, r timedRig) {
+		r.Sync(r.Attacher())
+		last := r.VA()
+		fixture.Remove(r.VAs, r.Name)
+		r.Refuse["unpublish m1"] = fixture.StatusError(fixture.Internal)
+		require.Error(t, fixture.ErrorOf(r.a.ForceUnpublish(t.Context(), last)))
 		assert.Zero(t, r.a.Remembered())
 	})
 	timed(t, "and belongs to one sync at a time", func(t *testing.T, r timedRig) {

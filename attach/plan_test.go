@@ -41,7 +41,7 @@ func objectWith(traits string) *storagev1.VolumeAttachment {
 			ids := strings.Split(trait, ">")
 			va.Annotations = map[string]string{
 				nodeIDAnnotation: last(ids),
-				recordAnnotation: encodeRecord(fixture.VolumeSpec("pv").CSI, ids),
+				recordAnnotation: recordOf(fixture.VolumeSpec("pv").CSI, ids, false).encode(),
 			}
 		}
 	}
@@ -109,6 +109,7 @@ func TestPlan(t *testing.T) {
 		{why: "refused, with no earlier ID", va: "finalizer m1", progress: refused, want: "RecordError"},
 		{why: "refused, never attached", va: "finalizer m1>m2", nodeID: "m2", progress: refused, want: "unpublish m1 RollBack"},
 		{why: "refused, once attached", va: "finalizer attached doubted m1>m2", nodeID: "m2", progress: refused, want: "RecordError"},
+		{why: "and since edited", va: "finalizer m1>m2", nodeID: "m2", progress: refused, memory: memory{attached: "uid"}, want: "RecordError"},
 		{why: "refused and forced", va: "finalizer attached doubted m1>m2", nodeID: "m2", request: forced, progress: refused, want: "unpublish m1 Forced"},
 		{why: "but attached by another since", va: "finalizer attached m1>m2", nodeID: "m2", request: forced, progress: refused, want: "RecordError"},
 		{why: "but the record has gone back", va: "finalizer m2>m1", nodeID: "m2", progress: refused, want: "RecordError"},
@@ -134,6 +135,7 @@ func TestPlan(t *testing.T) {
 		{why: "never reported", va: "gone", memory: m1(nodeMemory{pending: RollBack}), want: "unpublish m1 RollBack"},
 		{why: "a racing delete", va: "gone", memory: m1(nodeMemory{pending: Vanished}), want: "unpublish m1 Vanished"},
 		{why: "a successor comes first", va: "new", nodeID: "m2", memory: m1(nodeMemory{pending: Vanished}), want: "publish m2 Wanted"},
+		{why: "no retry while attached", va: "gone", memory: m1(nodeMemory{pending: RollBack, failures: 1}), others: others{attached: true}, want: "nothing without m1"},
 		{why: "ten failures", va: "gone", memory: m1(nodeMemory{pending: RollBack, failures: 10}), want: "nothing without m1"},
 		{why: "a due repeat", va: "gone", memory: m1(nodeMemory{unpublishAgain: due, undoneFor: Terminating}), want: "unpublish m1 Terminating follow-up"},
 		{why: "not while attached", va: "gone", memory: m1(nodeMemory{unpublishAgain: due}), others: others{attached: true}, want: "nothing"},

@@ -297,6 +297,7 @@ func TestTheStoredRecord(t *testing.T) {
 	va := fixture.Attachment(client, attach.Name(fixture.Driver, "disk-1", "node"), "pv", "node")
 	for _, nodeID := range []string{"i-1", "i-2"} {
 		va = fixture.Must(attach.BeginPublish(t.Context(), client.StorageV1().VolumeAttachments(), va, want, nodeID))
+		va = fixture.Must(attach.FinishAttach(t.Context(), client.StorageV1().VolumeAttachments(), va, nil))
 	}
 	assert.Equal(t, stored, va.Annotations["csistate/publish"])
 

@@ -22,7 +22,7 @@ type Call struct {
 	Send func(ctx context.Context) error
 
 	// Timeout is how long the driver has to answer. Apart from that, it is how long the API server
-	// has to answer Authorize, and how old that proof may be when Send is called.
+	// has to begin its answer to Authorize, and how old that proof may be when Send is called.
 	Timeout time.Duration
 	// Term, if set, must be held from before Authorize until Send is called.
 	Term *Term
@@ -34,6 +34,7 @@ type Call struct {
 //  2. It waits until the term has begun, if this process has just become the leader.
 //  3. It runs Authorize, which may wait in the client's rate limiter for any time. Its clock starts
 //     when its request is sent or, with a client that does not use net/http, when it is called.
+//     Such a client must bound its own requests: a hang cannot be told from a wait in a limiter.
 //  4. It checks that the same term is still held, and that this clock shows less than Timeout.
 //  5. It runs Send, with the whole Timeout.
 //

@@ -118,9 +118,9 @@ func TestATerm(t *testing.T) {
 	errLost := errors.New("lost")
 	bubble(t, "lasts nine tenths of the Lease, and goes on after a late renewal", func(t *testing.T) {
 		c := leader(t)
-		time.Sleep(9*time.Second - 1)
+		time.Sleep(9*time.Second - time.Nanosecond)
 		c.shows("term 1")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		c.shows("last renewed 9s ago")
 		c.renew()
 		c.shows("term 1")

@@ -74,7 +74,7 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 	)
 	expand := r.ExpandVolume
 	if r.NodeOnly {
-		expand = func(_ context.Context, a Attempt) (resource.Quantity, bool, error) { return a.Size, true, nil }
+		expand = leaveToTheNode
 	}
 	err := preconditions.Call{
 		Timeout: r.Timeout,
@@ -107,6 +107,10 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 	}
 	pvc, kind, recordErr := FailExpansion(ctx, pvcs, attempt, err)
 	return pvc, attempt.failed("expand", kind, err, recordErr)
+}
+
+func leaveToTheNode(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) {
+	return a.Size, true, nil
 }
 
 // Modify makes one attempt at the modification that [PlanModification] asks for, in three requests,

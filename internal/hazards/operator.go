@@ -79,6 +79,15 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 publish m1]", "[m1]")
 		shows(t, "the record", attach.RecordedNodeID(r.VA()), "m1")
 	})
+	run("A16 an operator clears the status after an upgrade", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+		r.Exclusive = true
+		r.Sync(a)
+		r.Register("m2")
+		fixture.Patch(r.VAs, r.Name, `{"status":{"attached":false,"attachmentMetadata":null}}`, "status")
+		fails(t, a.Sync(ctx, r.Name), saying("FailedPrecondition"))
+		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition")) // nor after a restart
+		r.Expect("[publish m1 publish m2 publish m2]", "[m1]")
+	})
 	run("A16 a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig, a *attach.Attacher) {
 		other := r.Volume + "-b"
 		fixture.CSINode(c.Admin, fixture.Node(c.Admin, other), "b1")

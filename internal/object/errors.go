@@ -50,7 +50,7 @@ func Has(err error, match func(error) bool) bool {
 // proxy's 404 has no Status, and that for an unknown resource names no object.
 func Missing(err error) (name string) {
 	Has(err, func(err error) bool {
-		answer, ok := err.(apierrors.APIStatus) //nolint:errorlint // Has unwraps
+		answer, ok := err.(apierrors.APIStatus)
 		if !ok || apierrors.IsUnexpectedServerError(err) {
 			return false
 		}

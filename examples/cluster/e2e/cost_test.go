@@ -143,7 +143,9 @@ func resizeCosts(t testing.TB, flags []string) []cost {
 	s.idle("resizer", s.resizerInformers(), flags)
 	costs := []cost{s.measureExpand(100)}
 	if !s.old {
-		modified := func(status corev1.PersistentVolumeClaimStatus) bool { return status.CurrentVolumeAttributesClassName != nil }
+		modified := func(status corev1.PersistentVolumeClaimStatus) bool {
+			return status.CurrentVolumeAttributesClassName != nil
+		}
 		costs = append(costs, s.measureResize(backend.Modify, 100, fixture.RequestClass("gold"), modified))
 	}
 	return costs
