@@ -187,6 +187,15 @@ func TestATerm(t *testing.T) {
 		assert.Equal(t, 10*time.Second, time.Since(start))
 		c.shows("term 2")
 	})
+	bubble(t, "does not go on in a copy of the Lease", func(t *testing.T) {
+		c := leader(t)
+		restored := fixture.Get(c.admin, "leader")
+		restored.ObjectMeta = fixture.Named("leader")
+		fixture.Delete(c.admin, "leader") // another may have led since
+		fixture.Must(c.admin.Create(t.Context(), restored, metav1.CreateOptions{}))
+		c.renew()
+		c.shows("the term begins in 10s")
+	})
 	bubble(t, "waits too if the new Lease's creator releases it at once", func(t *testing.T) {
 		deposed := leader(t)
 		fixture.Delete(deposed.admin, "leader")
