@@ -289,6 +289,19 @@ func TestTheStepsRecordWhatADetachNeeds(t *testing.T) {
 	require.ErrorContains(t, fixture.ErrorOf(attach.BeginPublish(t.Context(), r.VAs, va, nil, "m2")), "no CSI handle")
 }
 
+func TestBeginDetachReadsTheLiveObject(t *testing.T) {
+	r, _ := rig(t)
+	r.Sync(r.Attacher())
+	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.BeginDetach(t.Context(), r.VAs, r.VA()))), "it is wanted")
+	fixture.Delete(r.VAs, r.Name)
+	cached := r.VA()
+	begun := fixture.Must(attach.BeginDetach(t.Context(), r.VAs, cached))
+	fixture.Must(attach.FinishDetach(t.Context(), r.VAs, begun))
+	assert.True(t, preconditions.IsGone(fixture.ErrorOf(attach.BeginDetach(t.Context(), r.VAs, cached))))
+	r.Create()
+	assert.True(t, preconditions.IsReplaced(fixture.ErrorOf(attach.BeginDetach(t.Context(), r.VAs, cached))))
+}
+
 func TestTheStoredRecord(t *testing.T) {
 	stored := strings.TrimSpace(string(fixture.Must(os.ReadFile("testdata/publish-v1.json"))))
 	want := fixture.VolumeSpec("disk-1").CSI
