@@ -289,6 +289,30 @@ func TestTheStepsRecordWhatADetachNeeds(t *testing.T) {
 	require.ErrorContains(t, fixture.ErrorOf(attach.BeginPublish(t.Context(), r.VAs, va, nil, "m2")), "no CSI handle")
 }
 
+func TestAnAttachIsSupersededByALaterUnpublish(t *testing.T) {
+	r, _ := rig(t)
+	begun := fixture.Must(attach.BeginAttach(t.Context(), r.VAs, r.VA(), "m1"))
+	fixture.Must(attach.MarkUncertainOnDetachError(t.Context(), r.VAs, begun, errTimedOut))
+	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.FinishAttach(t.Context(), r.VAs, begun, nil))))
+}
+
+func TestProtectPVRefusesATerminatingVolume(t *testing.T) {
+	r, _ := rig(t)
+	fixture.Must(attach.ProtectPV(t.Context(), r.PVs, fixture.Get(r.PVs, r.Volume), fixture.Driver))
+	fixture.Delete(r.PVs, r.Volume)
+	_, err := attach.ProtectPV(t.Context(), r.PVs, fixture.Get(r.PVs, r.Volume), fixture.Driver)
+	require.ErrorContains(t, err, "is being deleted")
+}
+
+func TestAnOperatorsEditOfWhatTheAttacherWroteNeedsASync(t *testing.T) {
+	for _, edit := range []string{fixture.NoFinalizers, fixture.RecordNodeID("m2")} {
+		r, _ := rig(t)
+		r.Sync(r.Attacher())
+		old := r.VA()
+		assert.True(t, attach.NeedsSync(old, fixture.Patch(r.VAs, r.Name, edit)), edit)
+	}
+}
+
 func TestBeginDetachReadsTheLiveObject(t *testing.T) {
 	r, _ := rig(t)
 	r.Sync(r.Attacher())
@@ -324,7 +348,11 @@ func TestTheStoredRecord(t *testing.T) {
 	} {
 		va.Annotations["csistate/publish"] = text
 		volume, _ := attach.RecordedPublish(va)
-		assert.Equal(t, readable, assert.ObjectsAreEqual(want, volume), text)
+		if readable {
+			assert.Equal(t, want, volume, text)
+		} else {
+			assert.Nil(t, volume, text)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func attachGuards() []mutant {
 
 		cut("an attacher's term", "attach/attacher_call.go", "Term:    s.a.Term,"),
 		off("the live read before an unpublish", "attach/attacher_unpublish.go", "!s.needsNoRead()"),
-		cut("a cached copy from before the term", "attach/attacher_read.go", " && newer(s.va.ResourceVersion, s.a.floor.of(term))"),
+		{"a cached copy from before the term", "attach/attacher_read.go", "newer(s.va.ResourceVersion, s.a.floor.of(term))", "term != 0"},
 		cut("a cached copy of a finished detach", "attach/attacher_read.go", " && s.va.UID != s.memory.finished"),
 		off("a floor is for one term", "attach/attacher_read.go", "term != f.term"),
 		{"a floor from a write that changed nothing", "attach/attacher_publish.go", "begun.ResourceVersion != s.va.ResourceVersion", "true"},
