@@ -109,7 +109,7 @@ func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient,
 	return pvc, attempt.failed("expand", kind, err, recordErr)
 }
 
-func leaveToTheNode(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) {
+func leaveToTheNode(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) { //nolint:unparam // it is an ExpandFunc
 	return a.Size, true, nil
 }
 
