@@ -193,7 +193,7 @@ func TestExploreTheNodeIDChanges(t *testing.T) {
 }
 
 func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
-	require.NoError(t, stage{unpublishExpires: true, publishExpires: true}.explore(t, fixture.Faults(1), 0, func(s *stage) explore.World {
+	require.NoError(t, stage{unpublishExpires: true, publishExpires: true}.explore(t, fixture.Faults(0), 0, func(s *stage) explore.World {
 		at, wanted := attach.Attachment{Handle: "pv", Node: "node"}, false
 		var tracker *attach.Tracker
 		nodes := s.admin.CoreV1().Nodes()

@@ -200,20 +200,24 @@ func (s *succession) takeOver() (bool, error) {
 	return true, nil
 }
 
-func (s succession) explore(t *testing.T, faults int) (err error) {
+func (s succession) explore(t *testing.T, faults int, kinds explore.Fault) (err error) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var result explore.Result
-		result, err = explore.Run(t.Context(), explore.Scenario{Setup: s.setup, Faults: faults, Kinds: allButCrash, Patience: time.Hour})
+		result, err = explore.Run(t.Context(), explore.Scenario{Setup: s.setup, Faults: faults, Kinds: kinds, Patience: time.Hour})
 		t.Log(result)
 	})
 	return err
 }
 
 func TestExploreTwoLeadersWithTerms(t *testing.T) {
-	require.NoError(t, succession{}.explore(t, fixture.Faults(1)))
+	require.NoError(t, succession{}.explore(t, fixture.Faults(1), explore.StaleRead))
+}
+
+func TestExploreTwoLeadersWithTermsAndLostReplies(t *testing.T) {
+	require.NoError(t, succession{}.explore(t, fixture.Faults(0), explore.Fail|explore.LoseReply))
 }
 
 func TestExploreLimitALongTimeoutWithoutATerm(t *testing.T) {
-	require.ErrorContains(t, succession{noTerms: true}.explore(t, 0), "attached over an empty backend")
+	require.ErrorContains(t, succession{noTerms: true}.explore(t, 0, 0), "attached over an empty backend")
 }

@@ -152,6 +152,7 @@ func resizeCosts(t testing.TB, flags []string) []cost {
 }
 
 func TestAttachCost(t *testing.T) {
+	t.Parallel()
 	for _, row := range []struct {
 		name   string
 		flags  []string
@@ -161,6 +162,7 @@ func TestAttachCost(t *testing.T) {
 		{name: "without it", flags: unlimited, detach: "map[GET:100 PATCH:100]"},
 	} {
 		t.Run(row.name, func(t *testing.T) {
+			t.Parallel()
 			costs := attachCosts(startPlane(t).withVolumes(100), row.flags)
 			assert.Equal(t, "attach: map[PATCH:300], 100 calls", costs[0].String())
 			assert.Equal(t, "detach: "+row.detach+", 100 calls", costs[1].String())

@@ -35,6 +35,7 @@ func (s *site) delayNext(op, volume string) (land func()) {
 
 // The comparison with the backend is as good as off, so only a follow-up can repair.
 func TestALateCallIsFollowedUp(t *testing.T) {
+	t.Parallel()
 	s := startPlane(t).withVolumes(2)
 	s.idle("attacher", 3, append(elected, "--timeout=2s", "--reconcile-sync=1h", "--follow-ups=2s,10s,1m"))
 

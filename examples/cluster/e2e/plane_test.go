@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +21,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/csistate/csistate/internal/fixture"
 	"github.com/csistate/csistate/internal/hazards"
@@ -52,7 +50,6 @@ func isOld(t testing.TB) bool {
 
 // startPlane starts a control plane. flags are the API server's, as name=value.
 func startPlane(t testing.TB, flags ...string) *plane {
-	log.SetLogger(logr.Discard())
 	binary, etcd := asset(t, "kube-apiserver"), asset(t, "etcd")
 	dir := fixture.Must(os.MkdirTemp("", "e2e")) //nolint:usetesting // t.TempDir is too long for a socket's path
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })

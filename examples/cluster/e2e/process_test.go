@@ -14,8 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/fixture"
@@ -24,6 +26,7 @@ import (
 var programs string // a folder for the example programs
 
 func TestMain(m *testing.M) {
+	log.SetLogger(logr.Discard())
 	programs = fixture.Must(os.MkdirTemp("", "programs"))
 	code := m.Run()
 	fixture.Check(os.RemoveAll(programs))
@@ -38,7 +41,11 @@ func build(output, program string, flags ...string) error {
 	return nil
 }
 
+var building sync.Mutex
+
 func program(t testing.TB, name string) string {
+	building.Lock()
+	defer building.Unlock()
 	path := filepath.Join(programs, name)
 	if _, err := os.Stat(path); err != nil {
 		require.NoError(t, build(path, name))
@@ -54,11 +61,11 @@ type process struct {
 }
 
 func (p *plane) start(t testing.TB, path string, args ...string) *process {
-	log := fixture.Must(os.CreateTemp(p.dir, "log"))
-	proc := &process{Cmd: exec.Command(path, args...), log: log.Name(), exited: make(chan struct{})}
-	proc.Stdout, proc.Stderr = log, log
+	output := fixture.Must(os.CreateTemp(p.dir, "log"))
+	proc := &process{Cmd: exec.Command(path, args...), log: output.Name(), exited: make(chan struct{})}
+	proc.Stdout, proc.Stderr = output, output
 	require.NoError(t, proc.Start())
-	require.NoError(t, log.Close())
+	require.NoError(t, output.Close())
 	go func() {
 		defer close(proc.exited)
 		_ = proc.Wait() // ProcessState has the outcome

@@ -18,6 +18,7 @@ const failedSync = "Will retry"
 // With 80 volumes at 10 requests a second, each request waits in the rate limiter for longer than the timeout.
 func TestProductionSettings(t *testing.T) {
 	const count = 80
+	t.Parallel()
 	prepare := func(t *testing.T) *site {
 		t.Parallel()
 		s := startPlane(t).newSite(t)

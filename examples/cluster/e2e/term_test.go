@@ -130,8 +130,10 @@ func TestATermFitsEachElector(t *testing.T) {
 }
 
 func TestD2AFrozenLeaderSendsNoCall(t *testing.T) {
+	t.Parallel()
 	for name, deleteLease := range map[string]bool{"its Lease expires": false, "its Lease is deleted": true} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := startPlane(t).newSite(t)
 			s.addNode("a")
 			s.addSecret("array")
