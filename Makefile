@@ -4,15 +4,19 @@ KUBERNETES ?= 1.29.4 1.34.3
 NEWEST := $(lastword $(KUBERNETES))
 MODULES := . examples/cluster
 SEED ?= 0
+LINTERS := golangci-lint=2.12.2 actionlint=1.7.12
 
 # $(call e2e,VERSION,ARGUMENTS) runs examples/cluster/e2e on that control plane, or on KUBEBUILDER_ASSETS.
 e2e = assets=$${KUBEBUILDER_ASSETS:-$$(.ci/install kubernetes-server=$(1) etcd)} && \
 	KUBEBUILDER_ASSETS=$$assets go -C examples/cluster test -count=1 -timeout=40m ./e2e $(2)
 
-.PHONY: test test-race test-cluster explore chaos mutants fuzz bench bench-cluster lint check api
+.PHONY: test build-race test-race test-cluster explore chaos mutants fuzz bench bench-cluster linters lint check api
 
 test:
 	go test ./...
+
+build-race:
+	go test -race -run='^$$' ./...
 
 test-race:
 	go test -race -timeout=40m -skip=TestExplore $$(go list ./... | grep -v /explore)
@@ -44,8 +48,11 @@ bench:
 bench-cluster:
 	@$(call e2e,$(NEWEST),-run='^$$' -bench=. -benchtime=1x)
 
+linters:
+	@.ci/install $(LINTERS)
+
 lint:
-	@tools=$$(.ci/install golangci-lint=2.12.2 actionlint=1.7.12) && $$tools/actionlint && \
+	@tools=$$(.ci/install $(LINTERS)) && $$tools/actionlint && \
 	for module in $(MODULES); do (cd $$module && $$tools/golangci-lint run ./...) || exit; done
 
 check:
