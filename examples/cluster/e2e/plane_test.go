@@ -88,7 +88,8 @@ func (p *plane) killAPIServer() {
 	pid := fixture.Must(strconv.Atoi(string(bytes.TrimSpace(fixture.Must(os.ReadFile(filepath.Join(p.dir, "pid")))))))
 	require.NoError(p.t, syscall.Kill(pid, syscall.SIGKILL))
 	eventually(p.t, "the API server to exit", func() bool { return syscall.Kill(pid, 0) != nil })
-	_ = p.env.ControlPlane.APIServer.Stop() // it only tidies up, and may say that the process has gone
+	// Stop only tidies up. It fails until envtest, too, has seen the process exit.
+	eventually(p.t, "envtest", func() bool { return p.env.ControlPlane.APIServer.Stop() == nil })
 }
 
 func (p *plane) restartAPIServer() {
