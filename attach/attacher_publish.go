@@ -91,7 +91,7 @@ func (s *syncer) authorizePublish(ctx context.Context, p plan) error {
 	if begun.ResourceVersion != s.va.ResourceVersion { // or it would be from before this term
 		s.a.floor.set(term, begun.ResourceVersion)
 	}
-	if !owesUnpublish(s.va) || !s.va.Status.Attached {
+	if !owesUnpublish(s.va) || !s.wasAttached() {
 		s.memory.raceEnds = time.Now().Add(raceWindow)
 	}
 	recorded := recordedNodeIDs(begun)
@@ -116,7 +116,7 @@ func (s *syncer) doubt(ctx context.Context) error {
 func (s *syncer) notePublish(nodeID string) {
 	n := s.memory.node(nodeID)
 	n.pending, n.failures = RollBack, 0
-	if s.va.Status.Attached {
+	if s.wasAttached() {
 		n.pending = Wanted
 	}
 }

@@ -88,6 +88,15 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition")) // nor after a restart
 		r.Expect("[publish m1 publish m2 publish m2]", "[m1]")
 	})
+	run("A16 an operator clears the status, and later removes the object", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+		r.Sync(a)
+		fixture.Patch(r.VAs, r.Name, `{"status":{"attached":false,"attachmentMetadata":null}}`, "status")
+		r.Refuse["publish m1"] = errDead
+		fails(t, a.Sync(ctx, r.Name), saying("does not answer"))
+		fixture.Remove(r.VAs, r.Name)
+		r.Sync(a)
+		r.Expect("[publish m1 publish m1]", "[m1]")
+	})
 	run("A16 a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig, a *attach.Attacher) {
 		other := r.Volume + "-b"
 		fixture.CSINode(c.Admin, fixture.Node(c.Admin, other), "b1")

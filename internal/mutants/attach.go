@@ -31,6 +31,7 @@ func attachGuards() []mutant {
 		cut("no follow-up unpublish while it is attached", "attach/attacher_plan.go", " && !f.others.attached"),
 		off("an obsolete node ID gives way", "attach/attacher_plan.go", "f.isObsolete(first)"),
 		cut("remembering a publish", "attach/attacher_publish.go", "s.notePublish(p.NodeID)"),
+		{"a cleared status allows no rollback", "attach/attacher_publish.go", "if s.wasAttached() {", "if s.va.Status.Attached {"},
 		{"only a racing delete undoes an attach", "attach/attacher_memory.go", "!same && now.Before(m.raceEnds)", "!same"},
 		{"an operator who removes the finalizer takes over", "attach/attacher_memory.go", "!same && now.Before(m.raceEnds)", "now.Before(m.raceEnds)"},
 		off("seeing that an operator has taken over", "attach/attacher_filter.go", `RecordedNodeID(old) != ""`),
