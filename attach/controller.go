@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -119,7 +120,7 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err != nil && !preconditions.IsGone(err) {
 		return err
 	}
-	if node != nil && !outOfService(node) && slices.Contains(node.Status.VolumesInUse, t.uniqueName(at.Handle)) {
+	if csi.InUse(node, t.uniqueName(at.Handle)) {
 		return fmt.Errorf("detach %q from %q: %w: the node has it mounted", at.Handle, at.Node, ErrInUse)
 	}
 	name := Name(t.driver, at.Handle, at.Node)
@@ -140,9 +141,4 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	}
 	t.FinishDetach(at)
 	return nil
-}
-
-// outOfService reports whether an operator has declared node shut down, so that its status is stale.
-func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 }

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -71,7 +72,7 @@ func (t *Tracker) volumesAttached(node *corev1.Node) (list []corev1.AttachedVolu
 }
 
 func (t *Tracker) uniqueName(handle string) corev1.UniqueVolumeName {
-	return corev1.UniqueVolumeName("kubernetes.io/csi/" + t.driver + "^" + handle)
+	return csi.UniqueName(t.driver, handle)
 }
 
 func (t *Tracker) handleIn(name corev1.UniqueVolumeName) (handle string, ours bool) {

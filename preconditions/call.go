@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/internal/stopwatch"
 )
@@ -41,43 +42,43 @@ type Call struct {
 // An error from the first four steps is [IsNotSent] and wraps its cause. Any other is Send's: record
 // it with ctx, not with the context that Send had.
 func (c Call) Do(ctx context.Context) error {
-	if err := c.permit(ctx); err != nil {
-		return fmt.Errorf("%w: %w", errNotSent, err)
+	deadline, err := c.permit(ctx)
+	if err != nil {
+		return csi.NotSent(err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	return object.Unrelated(c.Send(ctx))
 }
 
-func (c Call) permit(ctx context.Context) error {
+// permit returns the deadline of Send. It is fixed before the checks, so that it is within two
+// Timeouts of the authorisation wherever the process freezes.
+func (c Call) permit(ctx context.Context) (deadline time.Time, err error) {
 	if c.Authorize == nil || c.Send == nil || c.Timeout <= 0 {
-		return errors.New("a Call needs Authorize, Send and a positive Timeout")
+		return deadline, errors.New("a Call needs Authorize, Send and a positive Timeout")
 	}
 	if c.Prepare != nil {
 		if err := c.Prepare(ctx); err != nil {
-			return object.Unrelated(err)
+			return deadline, object.Unrelated(err)
 		}
 	}
 	term, err := c.Term.await(ctx)
 	if err != nil {
-		return err
+		return deadline, err
 	}
 	sent, err := stopwatch.Request(ctx, c.Timeout, c.Authorize)
 	if err != nil {
-		return err
+		return deadline, err
 	}
+	deadline = time.Now().Add(c.Timeout)
 	current, err := c.Term.Current()
 	switch {
 	case err != nil:
-		return err
+		return deadline, err
 	case current != term:
-		return errors.New("it was authorised in an earlier term")
+		return deadline, errors.New("it was authorised in an earlier term")
 	case sent.Age() >= c.Timeout:
-		return fmt.Errorf("it was authorised more than %v ago: %w", c.Timeout, context.DeadlineExceeded)
+		return deadline, fmt.Errorf("it was authorised more than %v ago: %w", c.Timeout, context.DeadlineExceeded)
 	}
-	// In a process that was frozen, the context's own timer may not have fired yet.
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		return context.DeadlineExceeded
-	}
-	return ctx.Err()
+	return deadline, stopwatch.Ended(ctx)
 }

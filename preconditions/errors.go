@@ -5,6 +5,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 )
 
@@ -12,10 +13,7 @@ import (
 // operation, so that the caller's result no longer belongs on it.
 var ErrSuperseded = errors.New("superseded")
 
-var (
-	errReplaced = errors.New("replaced by another object of the same name")
-	errNotSent  = errors.New("the driver was not called")
-)
+var errReplaced = errors.New("replaced by another object of the same name")
 
 // IsStale reports whether the caller's copy was out of date. A write that is tried once also
 // reports a replaced object as stale, since the server's answer does not tell the two apart.
@@ -33,7 +31,7 @@ func IsReplaced(err error) bool { return is(err, errReplaced) }
 func IsSuperseded(err error) bool { return is(err, ErrSuperseded) }
 
 // IsNotSent reports whether a [Call] ended before it reached the driver. Retry with backoff.
-func IsNotSent(err error) bool { return is(err, errNotSent) }
+func IsNotSent(err error) bool { return is(err, csi.ErrNotSent) }
 
 func is(err, target error) bool {
 	return object.Has(err, leaf(func(err error) bool { return errors.Is(err, target) }))

@@ -42,3 +42,9 @@ func Prepared(hasCall bool, err error) error {
 	}
 	return err
 }
+
+// ErrNotSent is wrapped by the error of a call that ended before it reached the driver.
+var ErrNotSent = errors.New("the driver was not called")
+
+// NotSent returns the error of a call that did not reach the driver, for this cause.
+func NotSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause) }

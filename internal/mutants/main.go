@@ -57,6 +57,8 @@ func (m mutant) tests() string {
 	switch dir := filepath.Dir(m.file); dir {
 	case "internal/object", "internal/stopwatch":
 		return "./preconditions"
+	case "internal/csi":
+		return "./attach"
 	default:
 		return "./" + dir
 	}

@@ -16,7 +16,7 @@ func preconditionsGuards() []mutant {
 		cut("a proxy's 404", "internal/object/errors.go", " || apierrors.IsUnexpectedServerError(err)"),
 		off("another object's NotFound", "internal/object/errors.go", `missing != "" && missing != name`),
 		{"a driver's error is not the object's", "preconditions/call.go", "object.Unrelated(c.Send(ctx))", "c.Send(ctx)"},
-		{"a prepare error is not the object's", "preconditions/call.go", "return object.Unrelated(err)", "return err"},
+		{"a prepare error is not the object's", "preconditions/call.go", "deadline, object.Unrelated(err)", "deadline, err"},
 
 		{"the clock starts after the rate limiter", "internal/stopwatch/request.go", "\tw.sent = Now()\n", ""},
 		{"a request that hangs", "internal/stopwatch/request.go", "func() { w.cancel(errUnanswered) }", "func() {}"},
@@ -24,7 +24,7 @@ func preconditionsGuards() []mutant {
 		off("the age of an authorisation", "preconditions/call.go", "sent.Age() >= c.Timeout"),
 		off("the same term throughout a call", "preconditions/call.go", "current != term"),
 		{"the term before a call", "preconditions/call.go", "current, err := c.Term.Current()", "current := term"},
-		{"reading the clock before a call", "preconditions/call.go", "ok && !time", "false && ok && !time"},
+		{"reading the clock before a call", "internal/stopwatch/stopwatch.go", "ok && !time", "false && ok && !time"},
 
 		off("a term runs out", "preconditions/term.go", "t.held.renewed.Age() >= t.held.duration-t.held.duration/10"),
 		{"a term's margin", "preconditions/term.go", "t.held.duration-t.held.duration/10", "t.held.duration"},

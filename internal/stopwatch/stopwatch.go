@@ -2,7 +2,10 @@
 // rate limiter.
 package stopwatch
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // An Instant is a reading of both clocks. The monotonic clock stands still while a machine is
 // suspended, and the wall clock can be set back, so neither alone proves that little time has passed.
@@ -18,4 +21,13 @@ func Now() Instant {
 func (i Instant) Age() time.Duration {
 	now := time.Now()
 	return max(now.Sub(i.Monotonic), now.Sub(i.Wall))
+}
+
+// Ended is ctx.Err for a process that may have been frozen, so that the context's own timer has not
+// fired yet.
+func Ended(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }

@@ -1,0 +1,22 @@
+package csi
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// UniqueName returns the name that a Node's status has for a volume.
+func UniqueName(driver, handle string) corev1.UniqueVolumeName {
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + driver + "^" + handle)
+}
+
+// InUse reports whether a volume may be mounted on node. It is not if node is nil, or has the
+// out-of-service taint: an operator has then declared it shut down, and its status is stale.
+func InUse(node *corev1.Node, volume corev1.UniqueVolumeName) bool {
+	return node != nil && !outOfService(node) && slices.Contains(node.Status.VolumesInUse, volume)
+}
+
+func outOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}
