@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,8 @@ import (
 )
 
 // Acquire stores a claim on a volume. Call it before the backend. It is idempotent, and acquiring
-// again defeats a release that has not reached its first checkpoint.
+// again defeats a release that has not reached its first checkpoint. In ControllerPublishVolume,
+// use [Ledger.Publish] instead: it also keeps a release from overtaking the backend's call.
 //
 // The same compare-and-swap enforces the [Mode]. The error wraps [ErrRefused], and names the
 // holder in the way, if the modes clash or a release is under way on the same node. A claim counts
@@ -17,15 +19,14 @@ import (
 // RBAC, with [NewConfigMapStore]: get, create and patch on configmaps.
 func Acquire(ctx context.Context, store Store, volume string, claim Claim) error {
 	claim.Checkpoint, claim.Acquired, claim.Release = Held, 1, ""
-	err := errors.Join(checkVolume(volume), claim.check())
-	if store == nil {
-		err = errors.New("the store is nil")
-	}
+	claim.Attributes = maps.Clone(claim.Attributes)
+	err := errors.Join(checkStore(store), checkVolume(volume), claim.check())
 	if err == nil {
-		err = ErrConflict
-		for attempt := 0; attempt < maxAttempts && errors.Is(err, ErrConflict); attempt++ {
-			err = tryAcquire(ctx, store, volume, claim)
-		}
+		q, leave := queuesOf(store).open(store, volume)
+		defer leave()
+		var refusal error
+		stored := q.update(ctx, 0, func(d *draft) { refusal = acquire(d, claim) })
+		err = cmp.Or(stored.err, refusal)
 	}
 	if err != nil {
 		return fmt.Errorf("acquire volume %q for %v: %w", volume, claim.Holder, err)
@@ -33,38 +34,29 @@ func Acquire(ctx context.Context, store Store, volume string, claim Claim) error
 	return nil
 }
 
-func tryAcquire(ctx context.Context, store Store, volume string, claim Claim) error {
-	record, err := store.Get(ctx, volume)
-	if err != nil {
-		return err
-	}
-	if i := record.index(claim); i >= 0 && record.Claims[i].Checkpoint == Held {
-		held := &record.Claims[i]
-		if held.Node != claim.Node || held.Mode != claim.Mode || !maps.Equal(held.Attributes, claim.Attributes) {
+func acquire(d *draft, claim Claim) error {
+	if held, ok := d.find(claim); ok && held.Checkpoint == Held {
+		if held.Node != claim.Node || held.Mode != claim.Mode || !maps.Equal(held.ownAttributes(), claim.ownAttributes()) {
 			return fmt.Errorf("%w: %v already holds it with another node name, mode or attributes", ErrRefused, held.Holder)
 		}
 		held.Acquired++
-	} else {
-		for _, other := range record.Claims {
-			if err := other.admits(claim); err != nil {
-				return err
-			}
-		}
-		record.Claims = append(record.Claims, claim)
+		d.set(held)
+		return nil
 	}
-	_, err = store.Put(ctx, record)
-	return err
+	for other := range d.all() {
+		switch {
+		case other.isFence() && !other.covers(claim.NodeID):
+		case other.Checkpoint != Held && (other.covers(claim.NodeID) || !other.shares(&claim)):
+			return fmt.Errorf("%w: the claim of %v on the node %q is being released", ErrRefused, other.Holder, other.NodeID)
+		case !other.shares(&claim):
+			return fmt.Errorf("%w: %v holds it as %v on the node %q", ErrRefused, other.Holder, other.Mode, other.NodeID)
+		}
+	}
+	d.set(claim)
+	return nil
 }
 
-// admits returns an error if c is in the way of a new claim.
-func (c Claim) admits(claim Claim) error {
-	sameNode := c.NodeID == claim.NodeID
-	shares := c.Mode == claim.Mode && c.Mode != SingleWriter && (c.Mode != SingleNode || sameNode)
-	switch {
-	case c.Checkpoint != Held && (sameNode || !shares):
-		return fmt.Errorf("%w: the claim of %v on the node %q is being released", ErrRefused, c.Holder, c.NodeID)
-	case !shares:
-		return fmt.Errorf("%w: %v holds it as %v on the node %q", ErrRefused, c.Holder, c.Mode, c.NodeID)
-	}
-	return nil
+// shares reports whether the modes of two claims allow both.
+func (c *Claim) shares(other *Claim) bool {
+	return c.Mode == other.Mode && c.Mode != SingleWriter && (c.Mode != SingleNode || c.NodeID == other.NodeID)
 }

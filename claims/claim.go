@@ -37,12 +37,13 @@ type Claim struct {
 	NodeID string `json:"nodeID"`
 	Mode   Mode   `json:"mode"`
 	// Attributes is whatever else the release needs, such as a target path. Never put a secret here.
+	// Keys that begin with "csistate/" are a [Ledger]'s.
 	Attributes map[string]string `json:"attributes,omitempty"`
 
 	// This package sets the fields below. A [Store] keeps them as they are.
 
 	Checkpoint Checkpoint `json:"checkpoint"`
-	// Acquired counts the acquires, so that each one changes the record.
+	// Acquired counts the acquires, and then the attempts at its release, so that each one changes the record.
 	Acquired int64 `json:"acquired"`
 	// Release tells this release from an earlier one of the same holder. It is empty while Held.
 	Release string `json:"release,omitempty"`
@@ -98,7 +99,7 @@ func (c Checkpoint) MarshalText() ([]byte, error) { return []byte(c.String()), n
 // UnmarshalText takes the name of a constant.
 func (c *Checkpoint) UnmarshalText(text []byte) error { return parseName(c, text, checkpointNames()) }
 
-func nameOf[T ~int](value T, names []string) string {
+func nameOf[T ~int | ~int32](value T, names []string) string {
 	if value < 0 || int(value) >= len(names) {
 		return fmt.Sprintf("unknown (%d)", int(value))
 	}
@@ -114,7 +115,13 @@ func parseName[T ~int](value *T, text []byte, names []string) error {
 	return nil
 }
 
-func (c Claim) is(other Claim) bool { return c.Holder == other.Holder && c.NodeID == other.NodeID }
+// An identity tells the claims on a volume apart.
+type identity struct {
+	holder Holder
+	nodeID string
+}
+
+func (c *Claim) identity() identity { return identity{c.Holder, c.NodeID} }
 
 // check returns an error for a claim that cannot be stored as it is.
 func (c Claim) check() error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/csistate/csistate/preconditions"
@@ -24,6 +25,10 @@ type Config struct {
 	// Gone reports whether a holder has stopped for good, on a live read: see [PodGone] and
 	// [VolumeAttachmentGone]. With an error, the holder counts as alive. [Release] does not use it.
 	Gone func(ctx context.Context, holder Holder) (bool, error)
+	// InUse, if set, reports whether the volume may still be mounted on a claim's node, as it may be
+	// after its Pod has gone: see [VolumeInUse]. It is asked before the last claims on a node are
+	// released for holders that are gone. With true or an error they stay. [Release] does not use it.
+	InUse func(ctx context.Context, volume string, claim Claim) (bool, error)
 
 	// NodeUnpublish undoes a claim on its node. ControllerUnpublish detaches the volume from the
 	// node, and is left to the last claim there. Both must be idempotent. One may be nil.
@@ -38,11 +43,12 @@ type Config struct {
 
 	// Timeout is that of each unpublish, as for a [preconditions.Call], and of each liveness check.
 	// For this package's own checks it leaves out the wait in a rate limiter. Zero means one minute.
+	// It also tells how long another replica's calls can last, so give every replica the same.
 	Timeout time.Duration
 	// Term, if set, must be held for [ReapOnStart] or a [Watcher] to send an unpublish. [Release]
 	// does not use it, since any replica may serve a CSI call.
 	Term *preconditions.Term
-	// Workers is how many volumes are worked on at once. Zero means ten.
+	// Workers is how many volumes are worked on at once. Zero means ten, and the limit is a million.
 	Workers int
 
 	// DryRun reports what would be released, with no write and no unpublish.
@@ -51,19 +57,23 @@ type Config struct {
 	Observe func(Outcome)
 }
 
+const maxWorkers = 1_000_000
+
 // complete checks c and fills in its defaults.
 func (c *Config) complete() error {
 	c.Timeout, c.Workers = cmp.Or(c.Timeout, time.Minute), cmp.Or(c.Workers, 10)
 	switch {
-	case c.Store == nil:
+	case checkStore(c.Store) != nil:
 		return errors.New("the Config has no Store")
 	case c.NodeUnpublish != nil && c.PrepareNodeUnpublish != nil,
 		c.ControllerUnpublish != nil && c.PrepareControllerUnpublish != nil:
 		return errors.New("the Config has both an unpublish function and its Prepare function")
-	case c.unpublishAt(Releasing) == nil && c.unpublishAt(NodeDetached) == nil && !c.DryRun:
+	case !c.hasUnpublish(Releasing) && !c.hasUnpublish(NodeDetached) && !c.DryRun:
 		return errors.New("the Config needs NodeUnpublish or ControllerUnpublish")
 	case c.Timeout < 0, c.Workers < 0:
 		return errors.New("the Config's Timeout and Workers must not be negative")
+	case c.Workers > maxWorkers:
+		return fmt.Errorf("the Config has %d Workers, and the limit is %d", c.Workers, maxWorkers)
 	}
 	return nil
 }
@@ -76,16 +86,28 @@ func (c *Config) completeForReaping() error {
 	return c.complete()
 }
 
-// unpublishAt returns the unpublish that follows a checkpoint, or nil if the driver has none.
-func (c *Config) unpublishAt(checkpoint Checkpoint) PrepareFunc {
+// hasUnpublish reports whether the driver has an unpublish that follows a checkpoint.
+func (c *Config) hasUnpublish(checkpoint Checkpoint) bool {
+	if checkpoint == Releasing {
+		return c.NodeUnpublish != nil || c.PrepareNodeUnpublish != nil
+	}
+	return c.ControllerUnpublish != nil || c.PrepareControllerUnpublish != nil
+}
+
+// prepareUnpublish returns the unpublish that follows the claim's checkpoint.
+func (c *Config) prepareUnpublish(ctx context.Context, volume string, claim Claim) (func(context.Context) error, error) {
 	prepare, unpublish := c.PrepareNodeUnpublish, c.NodeUnpublish
-	if checkpoint == NodeDetached {
+	if claim.Checkpoint == NodeDetached {
 		prepare, unpublish = c.PrepareControllerUnpublish, c.ControllerUnpublish
 	}
 	if unpublish == nil {
-		return prepare
+		return prepare(ctx, volume, claim)
 	}
-	return func(_ context.Context, volume string, claim Claim) (func(context.Context) error, error) {
-		return func(ctx context.Context) error { return unpublish(ctx, volume, claim) }, nil
+	return func(ctx context.Context) error { return unpublish(ctx, volume, claim) }, nil
+}
+
+func (c *Config) observe(o Outcome) {
+	if c.Observe != nil {
+		c.Observe(o)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/kubernetes"
@@ -24,8 +25,7 @@ type stage struct {
 	now struct {
 		alive, mounted, using [2]bool // by holder
 		published             [2]bool // by node
-		sending               [2]bool // by leader: it has an unpublish that has not arrived
-		expired               [2]bool
+		expired               [2]bool // by leader: a publish has arrived since its last write
 	}
 }
 
@@ -46,8 +46,6 @@ func (s *stage) claim(holder int) claims.Claim {
 func (s *stage) leader(i int) explore.Actor {
 	unpublish := func(what string, state func(claims.Claim) *bool) func(context.Context, string, claims.Claim) error {
 		return func(ctx context.Context, _ string, c claims.Claim) error {
-			s.now.sending[i] = true
-			defer func() { s.now.sending[i], s.now.expired[i] = false, false }()
 			_, err := explore.Call(ctx, what+" for holder "+c.Holder.Name, func() (done bool, _ error) {
 				if s.now.expired[i] {
 					return false, context.DeadlineExceeded
@@ -60,7 +58,7 @@ func (s *stage) leader(i int) explore.Actor {
 	}
 	return explore.Actor{Name: fmt.Sprint("leader ", i), Run: func(ctx context.Context, c kubernetes.Interface) error {
 		_, err := claims.ReapOnStart(ctx, claims.Config{
-			Store: configMapStore(c), Workers: 1,
+			Store: hooked{Store: configMapStore(c), afterPut: func() { s.now.expired[i] = false }}, Workers: 1, Timeout: time.Hour,
 			Gone: func(ctx context.Context, h claims.Holder) (bool, error) {
 				return explore.Call(ctx, "look for holder "+h.Name, func() (bool, error) { return !s.now.alive[h.Name[0]-'0'], nil })
 			},
@@ -81,7 +79,7 @@ func (s *stage) holder(i int) explore.Actor {
 		return explore.Step(ctx, "publish", func() error {
 			s.now.using[i], s.now.mounted[i], s.now.published[s.claim(i).NodeID[0]-'0'] = true, true, true
 			if !s.noDeadlines {
-				s.now.expired = s.now.sending
+				s.now.expired = [2]bool{true, true}
 			}
 			return nil
 		})

@@ -11,7 +11,15 @@ const (
 	formatVersion = 1
 	// maxRecordSize is what a ConfigMap holds.
 	maxRecordSize = 1 << 20
+
+	recordKey = "record.json"
+	// ledgerKey holds a Ledger's attributes. The first release would refuse to acquire a claim again that
+	// has attributes it does not expect, but it neither reads nor removes this key.
+	ledgerKey = "ledger.json"
 )
+
+// ledgerAttributes is what ledgerKey holds: for the derivedID of a claim, its attributes without their prefix.
+type ledgerAttributes map[string]map[string]string
 
 // stored is a record as docs/claims.md describes it. Every later release must read it.
 type stored struct {
@@ -26,29 +34,77 @@ type header struct {
 	Volume  string `json:"volume"`
 }
 
-// encode refuses a record unless it would still fit with every claim at its longest checkpoint,
-// so a record that took an acquire can take every release.
-func encode(driver string, r Record) (string, error) {
-	data, err := json.Marshal(stored{header{formatVersion, driver, r.Volume}, r.Claims})
+// encode returns a ConfigMap's data. It refuses a record unless it would still fit with every claim at
+// its longest checkpoint, so a record that took an acquire can take every release.
+func encode(driver string, r Record) (map[string]string, error) {
+	claims, ledger := splitAttributes(r.Claims)
+	record, err := json.Marshal(stored{header{formatVersion, driver, r.Volume}, claims})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	size := len(data)
+	data := map[string]string{recordKey: string(record)}
+	if len(ledger) > 0 {
+		text, err := json.Marshal(ledger)
+		if err != nil {
+			return nil, err
+		}
+		data[ledgerKey] = string(text)
+	}
+	size := len(record) + len(data[ledgerKey])
 	for _, c := range r.Claims {
 		size += len(NodeDetached.String()) - len(c.Checkpoint.String())
 		if c.Release == "" {
-			size += len(`,"release":""`) + releaseIDLength
+			size += len(`,"release":""`) + idLength
 		}
 	}
 	if size > maxRecordSize {
-		return "", fmt.Errorf("%w: %d claims need %d bytes, and a ConfigMap holds %d", ErrFull, len(r.Claims), size, maxRecordSize)
+		return nil, fmt.Errorf("%w: %d claims need %d bytes, and a ConfigMap holds %d", ErrFull, len(r.Claims), size, maxRecordSize)
 	}
-	return string(data), nil
+	return data, nil
 }
 
-// decode is strict, since writing back a record that it half understood would lose the rest.
-// With an error it still returns the volume, if it can tell.
-func decode(driver, data string) (Record, error) {
+func splitAttributes(claims []Claim) ([]Claim, ledgerAttributes) {
+	plain, ledger := append([]Claim{}, claims...), ledgerAttributes{}
+	for i, c := range claims {
+		if c.Attributes[publishKey] == "" {
+			continue
+		}
+		attributes := map[string]string{}
+		for key, value := range c.Attributes {
+			if name, ok := strings.CutPrefix(key, ledgerPrefix); ok {
+				attributes[name] = value
+			}
+		}
+		ledger[derivedID("", c)] = attributes
+		plain[i].Attributes = c.ownAttributes()
+	}
+	return plain, ledger
+}
+
+// decode reads a ConfigMap's data. With an error it still returns the volume, if it can tell.
+func decode(driver string, data map[string]string) (Record, error) {
+	r, err := decodeRecord(driver, data[recordKey])
+	if err != nil || data[ledgerKey] == "" {
+		return r, err
+	}
+	var ledger ledgerAttributes
+	if err := json.Unmarshal([]byte(data[ledgerKey]), &ledger); err != nil {
+		return Record{Volume: r.Volume}, fmt.Errorf("%s: %w", ledgerKey, err)
+	}
+	for i := range r.Claims { // an entry without a claim is left from one that the first release freed
+		c := &r.Claims[i]
+		for name, value := range ledger[derivedID("", *c)] {
+			if c.Attributes == nil {
+				c.Attributes = map[string]string{}
+			}
+			c.Attributes[ledgerPrefix+name] = value
+		}
+	}
+	return r, nil
+}
+
+// decodeRecord is strict, since writing back a record that it half understood would lose the rest.
+func decodeRecord(driver, data string) (Record, error) {
 	var s stored
 	decoder := json.NewDecoder(strings.NewReader(data))
 	decoder.DisallowUnknownFields()
@@ -68,8 +124,8 @@ func decode(driver, data string) (Record, error) {
 		err = errors.New("it has no format version")
 	case s.Driver != driver:
 		err = fmt.Errorf("it belongs to the driver %q", s.Driver)
-	case len(s.Claims) == 0:
-		err = errors.New("it has no claims")
+	case s.Claims == nil:
+		err = errors.New("it has no list of claims")
 	default:
 		err = r.check()
 	}

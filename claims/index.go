@@ -12,7 +12,8 @@ func (x *holderIndex) set(r Record) {
 		x.volumes, x.holders = map[Holder]map[string]bool{}, map[string][]Holder{}
 	}
 	for _, holder := range x.holders[r.Volume] {
-		if delete(x.volumes[holder], r.Volume); len(x.volumes[holder]) == 0 {
+		delete(x.volumes[holder], r.Volume)
+		if len(x.volumes[holder]) == 0 {
 			delete(x.volumes, holder)
 		}
 	}

@@ -16,6 +16,7 @@ type MemoryStore struct {
 	records  map[string]Record
 	writes   uint64
 	watchers map[*memoryWatch]bool
+	queues   queues
 }
 
 type memoryWatch struct {

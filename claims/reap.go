@@ -10,6 +10,9 @@ import (
 // ReapOnStart makes one pass over the store. It resumes every unfinished release, and releases
 // every claim whose holder is confirmed gone. Call it on becoming leader, or use a [Watcher].
 //
+// It resumes a release at once, even one that another replica is still making. With several replicas,
+// use a [Ledger].
+//
 // One failing claim or unreadable record does not stop the pass. The report says what was
 // released, kept and failed, and why, even when there is an error. The error is nil only if the
 // pass reached the end of the store and no [Outcome] has an error.
@@ -24,29 +27,33 @@ func ReapOnStart(ctx context.Context, cfg Config) (Report, error) {
 		report   Report
 		problems trouble
 	)
-	err := cfg.pass(ctx, func(Record) {}, func(o Outcome) {
+	r := releaser{Config: &cfg, queues: queuesOf(cfg.Store)}
+	err := r.pass(ctx, func(o Outcome) {
 		mu.Lock()
 		defer mu.Unlock()
 		report.add(o)
-		if problems.add(o); cfg.Observe != nil {
-			cfg.Observe(o)
-		}
+		problems.add(o)
+		cfg.observe(o)
 	})
 	return report, errors.Join(err, problems.err())
 }
 
-// pass reaps every record, after showing it to before. It returns an error if it did not reach the end.
-func (c *Config) pass(ctx context.Context, before func(Record), emit func(Outcome)) error {
+// pass reaps every record. It returns an error if it did not reach the end.
+func (r *releaser) pass(ctx context.Context, emit func(Outcome)) error {
 	work := func(ctx context.Context, record Record) {
-		before(record)
-		c.reapRecord(ctx, record, emit)
+		if ctx.Err() != nil {
+			return
+		}
+		for _, it := range r.release(ctx, record, record.Claims) {
+			emit(it.Outcome)
+		}
 	}
-	if c.Workers == 1 { // with no goroutine, the explorer can follow it
-		return c.eachRecord(ctx, func(record Record) { work(ctx, record) }, emit)
+	if r.Workers == 1 { // with no goroutine, the explorer can follow it
+		return r.eachRecord(ctx, func(record Record) { work(ctx, record) }, emit)
 	}
-	records := make(chan Record, c.Workers)
+	records := make(chan Record, r.Workers)
 	var workers sync.WaitGroup
-	for range c.Workers {
+	for range r.Workers {
 		workers.Go(func() {
 			ctx, cancel := context.WithCancel(ctx) // so that the workers' deadlines share no lock
 			defer cancel()
@@ -58,7 +65,7 @@ func (c *Config) pass(ctx context.Context, before func(Record), emit func(Outcom
 	err := func() error {
 		defer workers.Wait()
 		defer close(records)
-		return c.eachRecord(ctx, func(record Record) { records <- record }, emit)
+		return r.eachRecord(ctx, func(record Record) { records <- record }, emit)
 	}()
 	if err == nil {
 		err = ctx.Err()
@@ -80,15 +87,6 @@ func (c *Config) eachRecord(ctx context.Context, visit func(Record), emit func(O
 		}
 	}
 	return ctx.Err()
-}
-
-func (c *Config) reapRecord(ctx context.Context, record Record, emit func(Outcome)) {
-	for _, claim := range record.Claims {
-		if ctx.Err() != nil {
-			return
-		}
-		emit(c.reapClaim(ctx, &record, claim))
-	}
 }
 
 func unread(volume string, err error) Outcome {

@@ -153,7 +153,7 @@ func TestAcquiringAgainDefeatsTheRestOfARelease(t *testing.T) {
 	b := newBackend(&claims.MemoryStore{})
 	b.acquire(t, "v", job("back", "n1"))
 	b.acquire(t, "v", job("back", "n2"))
-	b.onCall = func(string) error { return claims.Acquire(t.Context(), b.Store, "v", job("back", "n2")) }
+	b.prepareWith(func() error { return claims.Acquire(t.Context(), b.Store, "v", job("back", "n2")) })
 	err := claims.Release(t.Context(), b.Config, "v", job("back", "n1").Holder)
 	require.ErrorIs(t, err, claims.ErrConflict)
 	assert.True(t, preconditions.IsStale(err))
@@ -180,8 +180,16 @@ func TestALateCheckpointDoesNotLandOnALaterRelease(t *testing.T) {
 type hooked struct {
 	claims.Store
 	afterPut    func()
+	afterGet    func()
 	beforeYield func() error
 	watchErr    func() error
+}
+
+func (h hooked) Get(ctx context.Context, volume string) (claims.Record, error) {
+	if h.afterGet != nil {
+		defer h.afterGet()
+	}
+	return h.Store.Get(ctx, volume)
 }
 
 func (h hooked) Put(ctx context.Context, r claims.Record) (string, error) {

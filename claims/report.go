@@ -9,15 +9,17 @@ import (
 type Verdict int
 
 const (
-	// Kept means that the holder is alive, or is not known to be gone.
+	// Kept means that the holder is not known to be gone, or that the claim waits for something else.
 	Kept Verdict = iota
 	// Released means that the claim is freed, or in a dry run that it would be.
 	Released
 	// Failed means that the release has stopped at a checkpoint, or the record cannot be read.
 	Failed
+	// Absent means that the holder has no claim to release. Only [Release] reports it.
+	Absent
 )
 
-func (v Verdict) String() string { return nameOf(v, []string{"kept", "released", "failed"}) }
+func (v Verdict) String() string { return nameOf(v, []string{"kept", "released", "failed", "absent"}) }
 
 // An Outcome is what became of one claim, and why. A failure that concerns a whole record has no
 // Claim, and one that concerns the whole store has no Volume either.
@@ -66,7 +68,8 @@ func (r *Report) add(o Outcome) {
 	case Failed:
 		r.Failed = append(r.Failed, o)
 	case Kept:
-		if r.KeptTotal++; r.KeptTotal <= maxKept {
+		r.KeptTotal++
+		if r.KeptTotal <= maxKept {
 			r.Kept = append(r.Kept, o)
 		}
 	}
@@ -82,7 +85,8 @@ func (t *trouble) add(o Outcome) {
 	if o.Err == nil {
 		return
 	}
-	if t.count++; t.count == 1 {
+	t.count++
+	if t.count == 1 {
 		t.first = o
 	}
 }
@@ -92,7 +96,8 @@ func (t *trouble) err() error {
 		return nil
 	}
 	first, more := t.first, ""
-	if first.Err = nil; t.count > 1 {
+	first.Err = nil
+	if t.count > 1 {
 		more = fmt.Sprintf(" (and %d more)", t.count-1)
 	}
 	return fmt.Errorf("%v: %w%s", first, t.first.Err, more)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,6 +21,9 @@ type Record struct {
 
 // A Store keeps records. It must be safe for concurrent use, and share no memory with its callers.
 // Package storetest checks an implementation.
+//
+// This package's stores combine the concurrent updates of a volume in one process into one write. With
+// any other store, a wrapper of one of ours too, only a [Ledger] does that.
 type Store interface {
 	// Get reads a volume's record, never from a cache. If none is stored, it returns one with no
 	// version and no claims.
@@ -55,10 +57,12 @@ var (
 	ErrRefused = errors.New("refused")
 )
 
-// maxAttempts bounds a compare-and-swap loop. Each conflict is another writer's progress.
-const maxAttempts = 100
-
-func (r Record) index(c Claim) int { return slices.IndexFunc(r.Claims, c.is) }
+func checkStore(store Store) error {
+	if memory, ok := store.(*MemoryStore); store == nil || ok && memory == nil {
+		return errors.New("the store is nil")
+	}
+	return nil
+}
 
 func checkVolume(volume string) error {
 	if volume == "" || !utf8.ValidString(volume) {
@@ -71,10 +75,6 @@ func (r Record) check() error {
 	if err := checkVolume(r.Volume); err != nil {
 		return err
 	}
-	type identity struct {
-		holder Holder
-		nodeID string
-	}
 	seen := map[identity]bool{}
 	for _, c := range r.Claims {
 		if err := c.check(); err != nil {
@@ -83,10 +83,10 @@ func (r Record) check() error {
 		if len(r.Claims) == 1 {
 			break
 		}
-		if seen[identity{c.Holder, c.NodeID}] {
+		if seen[c.identity()] {
 			return fmt.Errorf("%v has two claims on the node %q", c.Holder, c.NodeID)
 		}
-		seen[identity{c.Holder, c.NodeID}] = true
+		seen[c.identity()] = true
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ type Schedule struct {
 
 // A Watcher reaps claims for as long as its process is the leader.
 type Watcher struct {
-	cfg      Config
+	releaser *releaser
 	schedule Schedule
 
 	turn chan struct{} // held for a whole term
@@ -33,20 +33,30 @@ func NewWatcher(cfg Config, schedule Schedule) (*Watcher, error) {
 	if err := cfg.completeForReaping(); err != nil {
 		return nil, err
 	}
+	return newWatcher(cfg, schedule)
+}
+
+func newWatcher(cfg Config, schedule Schedule) (*Watcher, error) {
 	if min(schedule.RetryStart, schedule.RetryMax, schedule.Sweep) < 0 {
 		return nil, errors.New("the Schedule's times must not be negative")
 	}
 	schedule.RetryStart = cmp.Or(schedule.RetryStart, time.Second)
 	schedule.RetryMax = max(cmp.Or(schedule.RetryMax, 5*time.Minute), schedule.RetryStart)
 	schedule.Sweep = cmp.Or(schedule.Sweep, 10*time.Minute)
-	return &Watcher{cfg: cfg, schedule: schedule, turn: make(chan struct{}, 1)}, nil
+	r := &releaser{Config: &cfg, queues: queuesOf(cfg.Store), sightings: newSightings(cfg.Timeout)}
+	return &Watcher{releaser: r, schedule: schedule, turn: make(chan struct{}, 1)}, nil
 }
 
 // Run serves one term of leadership, and fits client-go's OnStartedLeading. It subscribes to the
-// store and then makes the pass of [ReapOnStart], so no change falls between the two. After that it
-// reaps a volume when its record changes or [Watcher.Notify] names one of its holders, retries
-// failures with backoff, and sweeps. It works on Config.Workers volumes at once, with one
-// operation at a time on each. Every outcome and error goes to Config.Observe.
+// store and then sweeps it, so no change falls between the two. It looks at a claim:
+//
+//   - when the claim changes, or [Watcher.Notify] names its holder. These go before a sweep.
+//   - with backoff, after a failure and while Config.InUse keeps it.
+//   - in each sweep.
+//
+// A release belongs to the caller that is making it, in whichever replica. Run takes one over only
+// after it has seen it unchanged for Config.Timeout. It works on Config.Workers volumes at once, with
+// one operation at a time on each. Every outcome and error goes to Config.Observe.
 //
 // Run returns when ctx has ended and its workers have returned. A second Run waits for the first.
 //
@@ -58,15 +68,15 @@ func (w *Watcher) Run(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	t := newTerm(&w.cfg, w.schedule)
+	t := newTerm(w.releaser, w.schedule)
 	w.setTerm(t)
 	defer w.setTerm(nil)
 	t.run(ctx)
 }
 
 // Notify says that a holder may have stopped. Call it from an informer that is running before Run
-// starts. It does not block. It ends the backoff of the volumes on which the watcher has seen
-// that holder. Outside a term it does nothing, since the next term's pass will find the claim.
+// starts. It does not block. It ends the backoff of that holder's claims. Outside a term it does
+// nothing, since the next term's first sweep will find them.
 func (w *Watcher) Notify(holder Holder) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
