@@ -30,7 +30,7 @@ type proof struct {
 	valid bool
 	term  uint64
 	sent  stopwatch.Instant
-	read  stopwatch.Instant // when a request last showed that it stands
+	seen  stopwatch.Instant // when a reply last showed that it stands
 }
 
 func (b *batch) run(ctx context.Context) {
@@ -100,7 +100,7 @@ func (b *batch) unpublish(ctx context.Context, it *item) {
 		Timeout: b.Timeout,
 		Term:    b.leaderTerm(),
 		Authorize: func(ctx context.Context) error {
-			err := b.authorize(ctx, it)
+			err := b.authorize(ctx)
 			unsaved = err != nil
 			return err
 		},
@@ -129,21 +129,23 @@ func (b *batch) leaderTerm() *preconditions.Term {
 
 // authorize writes the checkpoints, unless the last write will do for another call. It does for half
 // a Timeout, since a watcher may take over after a whole one. Another caller may take over at once,
-// so after a twentieth of a Timeout the record is read first.
-func (b *batch) authorize(ctx context.Context, it *item) error {
+// and only a Ledger then keeps the node from a new claim. So any other reads the record first, unless
+// it saw it a moment ago.
+func (b *batch) authorize(ctx context.Context) error {
 	term, _ := b.leaderTerm().Current() // Call reports the error
-	p := &b.proof
-	p.valid = p.valid && p.term == term
-	if p.valid && p.read.Age() >= b.Timeout/20 && p.sent.Age() < b.Timeout/2 {
+	p, moment := &b.proof, b.Timeout/1000
+	p.valid = p.valid && p.term == term && p.sent.Age() < b.Timeout/2
+	if p.valid && !b.fences && p.seen.Age() >= moment {
 		live := b.queue.update(ctx, b.Timeout, func(*draft) {})
-		p.valid, p.read = live.err == nil && live.Version == b.record.Version, live.sent
+		p.valid = live.err == nil && live.Version == b.record.Version && p.sent.Age() < b.Timeout/2
+		p.seen = stopwatch.Now()
 	}
-	if p.valid && p.sent.Age() < b.Timeout/2 {
+	if p.valid {
 		stopwatch.RestsOn(ctx, p.sent)
 		return nil
 	}
 	sent, err := b.save(ctx)
-	*p = proof{valid: err == nil, term: term, sent: sent, read: sent}
+	*p = proof{valid: err == nil, term: term, sent: sent, seen: stopwatch.Now()}
 	return err
 }
 
@@ -168,7 +170,7 @@ func (b *batch) fail(items []*item, err error) {
 	}
 }
 
-// quietAfter returns the deadline of an unpublish that got no answer, and so may land until then.
+// quietAfter returns the deadline of a call that got no answer, and so may land until then.
 // For one that the backend answered, even with "busy" or "too many requests", it returns zero.
 func quietAfter(ctx context.Context, err error) (quiet time.Time) {
 	code := drivererr.CodeOf(err)

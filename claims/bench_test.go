@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
@@ -71,6 +73,94 @@ func BenchmarkPassMemory(b *testing.B) {
 				fixture.Must(claims.ReapOnStart(b.Context(), cfg))
 			}
 			b.ReportMetric(peak/1024, "peak-KiB")
+		})
+	}
+}
+
+// BenchmarkCrowd makes many calls at once on one volume, with a millisecond for each request.
+func BenchmarkCrowd(b *testing.B) {
+	for _, count := range []int{200, 2000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			totals := map[string]float64{}
+			for b.Loop() {
+				for _, phase := range hazards.Crowd(b, fakeapi.New().Client(), count) {
+					totals[phase.Name+"-ms"] += phase.Took.Seconds() * 1000
+					totals[phase.Name+"-requests"] += float64(phase.Requests)
+					totals[phase.Name+"-KiB"] += float64(phase.Written) / 1024
+				}
+			}
+			for unit, total := range totals {
+				b.ReportMetric(total/float64(b.N), unit)
+			}
+		})
+	}
+}
+
+// BenchmarkPassOverOneVolume releases every claim of a volume in the durable store.
+func BenchmarkPassOverOneVolume(b *testing.B) {
+	for _, count := range []int{300, 3000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			client := &fixture.CountedConfigMaps{ConfigMapInterface: fakeapi.New().Client().CoreV1().ConfigMaps(fixture.Namespace)}
+			cfg := newBackend(fixture.Must(claims.NewConfigMapStore(client, fixture.Driver))).Config
+			for b.Loop() {
+				b.StopTimer()
+				crowded(b, cfg.Store, "dead", count)
+				client.Taken()
+				b.StartTimer()
+				require.Len(b, fixture.Must(claims.ReapOnStart(b.Context(), cfg)).Released, count)
+			}
+			requests, written := client.Taken()
+			b.ReportMetric(float64(requests), "requests")
+			b.ReportMetric(float64(written)/1024, "KiB")
+		})
+	}
+}
+
+// watch starts a watcher, and returns once it has looked at count claims. Later outcomes arrive on the channel.
+func watch(b *testing.B, cfg claims.Config, count int) (outcomes chan claims.Outcome, stop func()) {
+	outcomes = make(chan claims.Outcome, count)
+	cfg.Observe = func(o claims.Outcome) { outcomes <- o }
+	w := fixture.Must(claims.NewWatcher(cfg, claims.Schedule{}))
+	ctx, cancel := context.WithCancel(b.Context())
+	var term sync.WaitGroup
+	term.Go(func() { w.Run(ctx) })
+	for range count {
+		<-outcomes
+	}
+	return outcomes, func() {
+		cancel()
+		term.Wait()
+	}
+}
+
+// BenchmarkOneChange acquires one claim again among many, and waits for the watcher's check.
+func BenchmarkOneChange(b *testing.B) {
+	for _, count := range []int{100, 1000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			back := newBackend(configMapStore(fakeapi.New().Client()))
+			checks := back.countChecks(0)
+			crowded(b, back.Store, "pod", count)
+			outcomes, stop := watch(b, back.Config, count)
+			defer stop()
+			checks.Store(0)
+			for b.Loop() {
+				back.acquire(b, "v", job("pod0", "n0"))
+				<-outcomes
+			}
+			b.ReportMetric(float64(checks.Load())/float64(b.N), "checks/op")
+		})
+	}
+}
+
+// BenchmarkSweep runs a watcher's first sweep over the durable store.
+func BenchmarkSweep(b *testing.B) {
+	for _, count := range []int{1500, 15000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			cfg := filled(b, configMapStore(fakeapi.New().Client()), count, false, 0)
+			for b.Loop() {
+				_, stop := watch(b, cfg, count)
+				stop()
+			}
 		})
 	}
 }

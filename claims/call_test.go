@@ -108,3 +108,12 @@ func TestAnAcquireCountsOnlyIfTheReplyShowsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAPublishCountsOnlyIfTheReplyShowsItsAttributes(t *testing.T) {
+	client := fakeapi.New().Client()
+	fixture.Webhook(client, func(cm *corev1.ConfigMap) { delete(cm.Data, "ledger.json") })
+	ledger := fixture.Must(claims.NewLedger(newBackend(configMapStore(client)).Config, claims.Schedule{}))
+	err := ledger.Publish(t.Context(), claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}, noPublish)
+	require.ErrorContains(t, err, "lacks the record")
+	assert.True(t, preconditions.IsNotSent(err))
+}

@@ -73,8 +73,12 @@ func (b *batch) stillApplies(d *draft, it *item) bool {
 func (b *batch) move(d *draft, it *item, full bool) {
 	c := it.Claim.settled()
 	switch {
-	case it.reached == Freed, it.reached == NodeDetached && nodeStillUsed(d, c):
+	case it.reached == Freed:
 		b.free(d, it)
+		return
+	case it.reached == NodeDetached && nodeStillUsed(d, c):
+		b.free(d, it)
+		keepPending(d, c.NodeID)
 		return
 	case it.reached > c.Checkpoint:
 		c.Checkpoint, c.Release = it.reached, it.release
@@ -96,6 +100,18 @@ func nodeStillUsed(d *draft, c Claim) bool {
 		}
 	}
 	return false
+}
+
+// keepPending changes the claims on a node whose publish is under way. The volume is left attached for
+// them, so they must stay even if that publish is refused.
+func keepPending(d *draft, nodeID string) {
+	for c := range d.on(nodeID) {
+		if c.isPending() {
+			renewed := *c
+			renewed.Acquired++
+			d.set(renewed)
+		}
+	}
 }
 
 // free removes an item's claim. If an unpublish may still be on its way, a fence takes its place.

@@ -14,7 +14,7 @@ const maxAttempts = 100
 // A commit is one caller's turn at a queue.
 type commit struct {
 	*queue
-	ctx context.Context
+	own *update // the caller's, whose context the requests have
 	// live says that the latest copy came from a request of this turn, which was sent at that instant.
 	live bool
 	sent stopwatch.Instant
@@ -27,7 +27,7 @@ func (c *commit) run(batch []*update) {
 		record, err = c.swap(batch)
 	}
 	switch {
-	case err != nil && stopwatch.Ended(c.ctx) != nil:
+	case err != nil && stopwatch.Ended(c.own.ctx) != nil:
 	case noRoom(err) && len(batch) > 1: // find the updates that it concerns
 		c.run(batch[:len(batch)/2])
 		c.run(batch[len(batch)/2:])
@@ -93,7 +93,11 @@ func (c *commit) request(batch []*update, do func(context.Context) (Record, erro
 			timeout = u.timeout
 		}
 	}
-	sent, err := stopwatch.Request(c.ctx, timeout, func(ctx context.Context) (err error) {
+	ctx := c.own.ctx
+	if len(batch) > 1 || batch[0] != c.own {
+		ctx = withoutDeadline{ctx}
+	}
+	sent, err := stopwatch.Request(ctx, timeout, func(ctx context.Context) (err error) {
 		record, err = do(ctx)
 		return err
 	})
@@ -107,3 +111,9 @@ func (c *commit) request(batch []*update, do func(context.Context) (Record, erro
 	}
 	return record, err
 }
+
+// withoutDeadline is a context that does not say when it will end. client-go's rate limiter refuses at
+// once a request that would miss its deadline, and that must not fail other callers' updates.
+type withoutDeadline struct{ context.Context }
+
+func (withoutDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }

@@ -17,7 +17,11 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-const driverLabel = "csistate/claims-of"
+// A ConfigMap has one of these labels, with the driver's name.
+const (
+	driverLabel = "csistate/claims-of"
+	emptyLabel  = "csistate/no-claims-of"
+)
 
 // ConfigMapClient is the part of a ConfigMap client that needs the RBAC verbs get, list, watch,
 // create, patch and delete.

@@ -124,7 +124,7 @@ func (s *configMapStore) object(volume string, v version) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.name(volume), UID: v.uid, ResourceVersion: v.resourceVersion}}
 }
 
-// write creates or patches the ConfigMap. One without claims loses its label, so that no pass lists it.
+// write creates or patches the ConfigMap. One without claims gets another label, so that no pass lists it.
 func (s *configMapStore) write(ctx context.Context, old version, r Record) (version, error) {
 	data, err := encode(s.driver, r)
 	if err != nil {
@@ -133,15 +133,17 @@ func (s *configMapStore) write(ctx context.Context, old version, r Record) (vers
 	cm := s.object(r.Volume, old)
 	name := cm.Name
 	cm.Data = data
-	if len(r.Claims) > 0 {
-		cm.Labels = map[string]string{driverLabel: s.driver}
+	cm.Labels = map[string]string{driverLabel: s.driver}
+	if len(r.Claims) == 0 {
+		cm.Labels = map[string]string{emptyLabel: s.driver}
 	}
 	if old == (version{}) {
 		cm, err = s.client.Create(ctx, cm, metav1.CreateOptions{})
 	} else {
 		// These differ from any value, so the patch sets each of them or removes it.
 		before := s.object(r.Volume, old)
-		before.Labels, before.Data = map[string]string{driverLabel: ""}, map[string]string{ledgerKey: ""}
+		before.Labels = map[string]string{driverLabel: "", emptyLabel: ""}
+		before.Data = map[string]string{ledgerKey: ""}
 		cm, err = preconditions.Patch(ctx, s.client, before, cm)
 	}
 	switch {

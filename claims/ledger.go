@@ -53,6 +53,12 @@ func Code(err error) uint32 {
 // A Ledger serves ControllerPublishVolume and ControllerUnpublishVolume for a driver with any number
 // of replicas. Each call is on record before it reaches the backend, and no node is given a volume
 // while an unpublish may still be on its way there. It is safe for concurrent use.
+//
+// That holds if every release goes through a Ledger. [Release], [ReapOnStart] and a [Watcher] can work
+// on the same store, but take a release over without waiting for the earlier caller's deadline.
+//
+// A call to the backend got no answer, and so may land until its deadline, if its error has no gRPC
+// code, or Canceled, DeadlineExceeded or Unavailable. Return another code if the backend has answered.
 type Ledger struct {
 	releaser *releaser // that of the watcher
 	watcher  *Watcher

@@ -30,7 +30,8 @@ type Publication struct {
 // It refuses, with no call, with [ErrPublishedElsewhere], [ErrIncompatible] or [ErrPending]. After an
 // error from publish the claim stays until [Ledger.Unpublish], since the volume may be attached.
 // Only if the backend refuses a first publish, with InvalidArgument, NotFound, AlreadyExists,
-// FailedPrecondition or ResourceExhausted, is the claim removed.
+// FailedPrecondition or ResourceExhausted, is the claim removed. If the call got no answer, the publish
+// stays pending until its deadline.
 //
 // To record a volume that was attached before the ledger existed, pass a publish that does nothing.
 //
@@ -42,7 +43,7 @@ func (l *Ledger) Publish(ctx context.Context, p Publication, publish func(contex
 	claim := p.claim(l.newID())
 	err := p.check(claim)
 	if err == nil && publish == nil {
-		err = errors.New("the publish function is nil")
+		err = fmt.Errorf("%w: the publish function is nil", errInvalid)
 	}
 	if err == nil {
 		err = l.serve(target{p.Volume, p.NodeID}, func(q *queue) error {
@@ -95,7 +96,8 @@ type publishCall struct {
 
 	recorded Claim     // as the first write has it
 	first    bool      // whether the node had no claim before
-	quiet    time.Time // when an earlier publish that never ended has passed its deadline
+	deadline time.Time // of the call
+	quiet    time.Time // when the last publish that may still land has passed its deadline
 }
 
 func (p *publishCall) do(ctx context.Context, publish func(context.Context) error) error {
@@ -113,7 +115,12 @@ func (p *publishCall) do(ctx context.Context, publish func(context.Context) erro
 			}
 			return cmp.Or(saved.err, refusal)
 		},
-		Send: publish,
+		Send: func(ctx context.Context) error {
+			err := publish(ctx)
+			p.deadline, _ = ctx.Deadline()
+			p.quiet = latest(p.quiet, quietAfter(ctx, err))
+			return err
+		},
 	}.Do(ctx)
 	if refusal != nil {
 		return refusal
@@ -125,26 +132,33 @@ func (p *publishCall) do(ctx context.Context, publish func(context.Context) erro
 		unended = cmp.Or(saved.err, lost)
 	}
 	if p.recorded.isPending() && (!authorized || unended != nil || !p.sightings.passed(p.quiet)) {
-		p.sightings.wrote(p.queue.volume, &p.recorded, p.quiet, false) // it may still say that it is pending
+		p.sightings.wrote(p.queue.volume, &p.recorded, p.quiet, false) // the record may still say that it is pending
 	}
 	return cmp.Or(err, unended)
 }
 
 // begin adds the claim, or renews it, with a publish pending.
 func (p *publishCall) begin(d *draft) error {
+	c := p.claim
+	held, renewed := d.find(c)
+	if renewed && held.isPending() && held.revision() == p.recorded.revision() {
+		held.Acquired++ // an earlier run was stored after all; this write is the one that authorises the call
+		p.recorded = held
+		d.set(held)
+		return nil
+	}
 	if err := p.admit(d); err != nil {
 		return err
 	}
-	if fence, ok := d.find(newFence(p.claim.NodeID, "")); ok {
+	if fence, ok := d.find(newFence(c.NodeID, "")); ok {
 		d.remove(fence) // admit found it quiet
 	}
-	c := p.claim
 	p.first, p.quiet = true, time.Time{}
 	for range d.on(c.NodeID) {
 		p.first = false
 		break
 	}
-	if held, ok := d.find(c); ok {
+	if renewed {
 		if held.isPending() {
 			p.quiet = p.sightings.of(d.base.Volume, &held).quiet
 		}
@@ -183,14 +197,19 @@ func (p *publishCall) admit(d *draft) error {
 	return nil
 }
 
-// end records that this publish, which gave callErr, is no longer on its way.
+// end records that this publish, which gave callErr, is no longer on its way:
+//
+//  1. If the claim was released, the call is no success. Nor is it if the claim has changed and the
+//     call's deadline has passed, since a release may have come between.
+//  2. If another caller has changed the claim, or a publish may still land, it stays pending.
+//  3. If the node had no claim and the call took no effect, it has none again.
 func (p *publishCall) end(d *draft, callErr error) error {
 	stored, ok := d.find(p.claim)
+	same := stored.revision() == p.recorded.revision()
 	switch {
-	case !ok || stored.Checkpoint != Held:
-		return fmt.Errorf("%w: it was unpublished during the call", ErrPending)
-	case stored.revision() != p.recorded.revision(): // a later caller sees to the claim
-	case !p.sightings.passed(p.quiet): // an earlier publish is still pending
+	case !ok, stored.Checkpoint != Held, !same && !time.Now().Before(p.deadline):
+		return fmt.Errorf("%w: it may have been unpublished since the call", ErrPending)
+	case !same, !p.sightings.passed(p.quiet):
 	case p.first && tookNoEffect(callErr):
 		d.remove(stored)
 	default:

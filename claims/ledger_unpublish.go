@@ -3,7 +3,6 @@ package claims
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 	"unicode/utf8"
@@ -18,10 +17,9 @@ import (
 // An empty node ID means every node. unpublish is then called for each node that has a claim, and
 // last with the empty ID, for any that the ledger does not know of.
 //
-// It takes over at once from another replica that is releasing the same claims. The volume is then
-// free for other nodes, but this one is refused until that replica's deadline has passed: for two
-// Timeouts at most, while [Ledger.Run] is running. So it is after an unpublish that got no answer,
-// which is any error with no gRPC code, or with Canceled, DeadlineExceeded or Unavailable.
+// It takes over at once from another replica that began the same release. The volume is then free for
+// other nodes, but this one is refused until that replica's deadline has passed, which takes up to two
+// Timeouts. So it is, until its own deadline, after an unpublish that got no answer.
 //
 // The error wraps [ErrPending] if a publish to the node may be on its way, or comes between.
 //
@@ -35,7 +33,7 @@ func (l *Ledger) Unpublish(ctx context.Context, volume, nodeID string, unpublish
 	case err != nil:
 		err = fmt.Errorf("%w: %w", errInvalid, err)
 	case unpublish == nil:
-		err = errors.New("the unpublish function is nil")
+		err = fmt.Errorf("%w: the unpublish function is nil", errInvalid)
 	default:
 		err = l.serve(target{volume, nodeID}, func(q *queue) error {
 			return newUnpublishCall(*l.releaser, q, nodeID, unpublish).do(ctx, l.newID)

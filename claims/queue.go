@@ -129,7 +129,7 @@ func (q *queue) serve(u *update) {
 	}
 	q.mu.Unlock()
 	if len(batch) > 0 {
-		c := commit{queue: q, ctx: u.ctx}
+		c := commit{queue: q, own: u}
 		c.run(batch)
 	}
 }

@@ -161,19 +161,26 @@ func TestAPublishThatNeverEndedIsPendingUntilItsDeadline(t *testing.T) {
 }
 
 func TestAPublishThatWasUndoneIsNoSuccess(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		a, b := replicas(t)
-		b.lead()
-		frozen := start(t, func() error {
-			return a.Publish(t.Context(), claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}, func(context.Context) error {
-				time.Sleep(time.Hour) // after the backend's answer
+	for _, claimedAgain := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			a, b := replicas(t)
+			b.lead()
+			freezeAfterTheAnswer := func(context.Context) error {
+				time.Sleep(time.Hour)
 				return nil
+			}
+			frozen := start(t, func() error {
+				return a.Publish(t.Context(), claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}, freezeAfterTheAnswer)
 			})
+			pass(2 * time.Minute)
+			require.NoError(t, b.unpublish("n"))
+			if claimedAgain {
+				b.failNextCall(fixture.StatusError(fixture.Internal))
+				require.Error(t, b.publish("n"))
+			}
+			require.ErrorIs(t, frozen(), claims.ErrPending)
 		})
-		pass(2 * time.Minute)
-		require.NoError(t, b.unpublish("n"))
-		require.ErrorIs(t, frozen(), claims.ErrPending)
-	})
+	}
 }
 
 // heldUpAfterItsRead makes the first read of a replica's store wait for a function.
@@ -276,4 +283,30 @@ func TestC8AWatcherLeavesAReleaseToItsCaller(t *testing.T) {
 		assert.Equal(t, released("v", "pod"), after(time.Second, leader))
 		caller.acquire(t, "v", claim) // only a Ledger fences the node
 	})
+}
+
+func TestAPublishWithNoAnswerIsPendingUntilItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := replicas(t)
+		a.failNextCall(errors.New("connection reset"))
+		require.Error(t, a.publish("n"))
+		pass(59 * time.Second)
+		require.ErrorIs(t, a.unpublish("n"), claims.ErrPending)
+		require.ErrorIs(t, b.unpublish("n"), claims.ErrPending)
+		pass(time.Second)
+		require.NoError(t, a.unpublish("n"))
+	})
+}
+
+func TestARefusedPublishKeepsAClaimThatTheVolumeWasLeftAttachedFor(t *testing.T) {
+	a, b := replicas(t)
+	a.beforeNextCall(func() error {
+		other := job("other", "").Holder
+		require.NoError(t, b.publishAs(claims.Publication{NodeID: "n", AccessMode: singleNodeWriter, Holder: other}))
+		require.NoError(t, claims.Release(t.Context(), newBackend(b.store).Config, "v", other))
+		return fixture.StatusError(drivererr.ResourceExhausted)
+	})
+	require.Error(t, a.publish("n"))
+	assert.Equal(t, []string{"n"}, a.attached())
+	assert.Len(t, a.stored(), 1)
 }

@@ -1,17 +1,23 @@
 package claims_test
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/claims/storetest"
@@ -68,6 +74,55 @@ func TestFormatVersion1(t *testing.T) {
 	require.NotNil(t, written)
 	assert.Equal(t, want.Labels, written.Labels)
 	assert.Equal(t, want.Data, written.Data)
+}
+
+// testdata/v1-ledger.json is what a Ledger stores in format version 1. It must never change either.
+func TestALedgersRecord(t *testing.T) {
+	var want corev1.ConfigMap
+	client, lost := fakeapi.New().Client(), errors.New("no answer")
+	ledger := fixture.Must(claims.NewLedger(newBackend(configMapStore(client)).Config, claims.Schedule{}))
+	ledger.Steer(time.Now, func() string { return "0123456789abcdef" })
+	ctx, volume := t.Context(), "pool/disk-1"
+	holder := claims.Holder{Kind: "VolumeAttachment", Name: "csi-1", UID: "7c9e6679-7425-40de-944b-e07fc1f90ae7"}
+	held := claims.Publication{Volume: volume, NodeID: "i-1", AccessMode: multiNodeSingleWriter, Holder: holder, Node: "node-1"}
+	pending := claims.Publication{Volume: volume, NodeID: "i-2", AccessMode: multiNodeSingleWriter, ReadOnly: true}
+	require.NoError(t, ledger.Publish(ctx, held, noPublish))
+	require.ErrorIs(t, ledger.Publish(ctx, pending, func(context.Context) error { return lost }), lost)
+	require.ErrorIs(t, ledger.Unpublish(ctx, volume, "i-3", func(context.Context, string) error { return lost }), lost)
+
+	require.NoError(t, json.Unmarshal(fixture.Must(os.ReadFile("testdata/v1-ledger.json")), &want))
+	written := fixture.Get(client.CoreV1().ConfigMaps(fixture.Namespace), want.Name)
+	assert.Equal(t, want.Labels, written.Labels)
+	assert.Equal(t, want.Data, written.Data)
+
+	restarted := fixture.Must(claims.NewLedger(newBackend(configMapStore(plant(t, &want))).Config, claims.Schedule{}))
+	held.ReadOnly = true
+	require.ErrorIs(t, restarted.Publish(ctx, held, noPublish), claims.ErrIncompatible)
+	require.ErrorIs(t, restarted.Unpublish(ctx, volume, "i-2", noUnpublish), claims.ErrPending)
+	pending.NodeID = "i-3"
+	require.ErrorIs(t, restarted.Publish(ctx, pending, noPublish), claims.ErrPending)
+}
+
+func TestTheFirstReleasesUnfinishedReleasesFinish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBackend(configMapStore(plant(t, golden(t))))
+		ledger := fixture.Must(claims.NewLedger(b.Config, claims.Schedule{}))
+		(&replica{Ledger: ledger, t: t}).lead()
+		assert.Equal(t, []string{"node pool/disk-1 a", "controller pool/disk-1 a"}, after(2*time.Minute, b), "both are on one node")
+		all := goldenClaims()
+		assert.Equal(t, []claims.Claim{all[0], all[3]}, fixture.Must(b.Store.Get(t.Context(), "pool/disk-1")).Claims)
+	})
+}
+
+func TestAConfigMapWithAFinalizerIsAStoreLikeAnyOther(t *testing.T) {
+	storetest.Run(t, func(*testing.T) claims.Store {
+		client := fakeapi.New().Client()
+		client.PrependReactor("create", "configmaps", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			action.(clienttesting.CreateAction).GetObject().(*corev1.ConfigMap).Finalizers = []string{"example.com/backup"}
+			return false, nil, nil
+		})
+		return configMapStore(client)
+	})
 }
 
 func TestAnUnreadableRecordIsReportedAndLeft(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 	"github.com/csistate/csistate/internal/fixture"
 )
 
+const backupFinalizer = `{"metadata":{"finalizers":["example.com/backup"]}}`
+
 type claimsRig struct {
 	claims.Config
 	t       *testing.T
@@ -35,6 +37,10 @@ func (r *claimsRig) reap(want, calls string) error {
 // Claims plays the races of releasing claims, on the durable store.
 func Claims(t *testing.T, c Cluster) {
 	ctx, pods := t.Context(), c.Admin.CoreV1().Pods(fixture.Namespace)
+	nodes, configMaps := c.Admin.CoreV1().Nodes(), c.Admin.CoreV1().ConfigMaps(fixture.Namespace)
+	recordName := func(t *testing.T) string {
+		return fixture.Must(configMaps.List(ctx, metav1.ListOptions{LabelSelector: "csistate/claims-of=" + nameFor(t)})).Items[0].Name
+	}
 	storeOf := func(driver string) claims.Store {
 		return fixture.Must(claims.NewConfigMapStore(c.Subject.CoreV1().ConfigMaps(fixture.Namespace), driver))
 	}
@@ -83,7 +89,78 @@ func Claims(t *testing.T, c Cluster) {
 		fixture.Patch(pods, r.pod.Name, `{"status":{"phase":"Succeeded"}}`, "status")
 		ok(t, r.reap("[1 0 0]", "[node m1]"))
 	})
-	run("the last claim on a node does the controller unpublish", func(t *testing.T, r *claimsRig) {
+	// mounted gives the Pod's claim a Node that has the volume in use.
+	mounted := func(t *testing.T, r *claimsRig) (node string) {
+		node, claim := nameFor(t), claimOf(r.pod)
+		claim.Node = node
+		fixture.Node(c.Admin, node)
+		fixture.Patch(nodes, node, `{"status":{"volumesInUse":["kubernetes.io/csi/`+nameFor(t)+`^disk"]}}`, "status")
+		ok(t, claims.Release(ctx, r.Config, "disk", claim.Holder))
+		ok(t, claims.Acquire(ctx, r.Store, "disk", claim))
+		r.InUse, r.calls = claims.VolumeInUse(c.Subject.CoreV1().Nodes(), nameFor(t)), nil
+		return node
+	}
+	run("C10 a finished Pod's volume is still mounted", func(t *testing.T, r *claimsRig) {
+		node := mounted(t, r)
+		fixture.Patch(pods, r.pod.Name, `{"status":{"phase":"Succeeded"}}`, "status")
+		ok(t, r.reap("[0 1 0]", "[]"))
+		fixture.Patch(nodes, node, `{"status":{"volumesInUse":["kubernetes.io/csi/other^disk"]}}`, "status")
+		ok(t, r.reap("[1 0 0]", "[node m1]"))
+	})
+	run("C10 a force-deleted Pod's Node goes out of service", func(t *testing.T, r *claimsRig) {
+		node := mounted(t, r)
+		collect(r.pod)
+		ok(t, r.reap("[0 1 0]", "[]"))
+		fixture.Patch(nodes, node, `{"spec":{"taints":[{"key":"node.kubernetes.io/out-of-service","effect":"NoExecute"}]}}`)
+		ok(t, r.reap("[1 0 0]", "[node m1]"))
+	})
+	run("C10 a force-deleted Pod's Node is gone", func(t *testing.T, r *claimsRig) {
+		fixture.Delete(nodes, mounted(t, r))
+		collect(r.pod)
+		ok(t, r.reap("[1 0 0]", "[node m1]"))
+	})
+	run("C10 a claim names no Node", func(t *testing.T, r *claimsRig) {
+		r.InUse = claims.VolumeInUse(c.Subject.CoreV1().Nodes(), nameFor(t))
+		collect(r.pod)
+		fails(t, r.reap("[0 1 0]", "[]"), saying("no node name"))
+	})
+	run("C10 the use is that of another Pod on the node", func(t *testing.T, r *claimsRig) {
+		other := fixture.Pod(c.Admin, r.pod.Name+"-2", "node")
+		claim := claimOf(other)
+		claim.Node = mounted(t, r)
+		ok(t, claims.Acquire(ctx, r.Store, "disk", claim))
+		collect(r.pod)
+		ok(t, r.reap("[1 1 0]", "[node]"))
+		collect(other)
+		ok(t, r.reap("[0 1 0]", "[node]"))
+	})
+	run("C16 a finalizer is on the ConfigMap", func(t *testing.T, r *claimsRig) {
+		name, claim := recordName(t), claimOf(r.pod)
+		fixture.Patch(configMaps, name, backupFinalizer)
+		ok(t, claims.Release(ctx, r.Config, "disk", claim.Holder))
+		ok(t, r.reap("[0 0 0]", "[node m1]"))
+
+		ok(t, claims.Acquire(ctx, r.Store, "disk", claim))
+		fixture.Patch(configMaps, name, fixture.NoFinalizers)
+		claim.NodeID = "m2"
+		fails(t, claims.Acquire(ctx, r.Store, "disk", claim), saying("holds it"))
+		ok(t, claims.Release(ctx, r.Config, "disk", claim.Holder))
+		shows(t, "deleted", fixture.Get(configMaps, name) == nil, "true")
+	})
+	run("C16 the ConfigMap is being deleted", func(t *testing.T, r *claimsRig) {
+		name, claim, other := recordName(t), claimOf(r.pod), claimOf(r.pod)
+		other.Holder.Name = "other"
+		fixture.Patch(configMaps, name, backupFinalizer)
+		fixture.Delete(configMaps, name)
+		fails(t, claims.Acquire(ctx, r.Store, "disk", other), saying("being deleted"))
+		ok(t, claims.Release(ctx, r.Config, "disk", claim.Holder))
+		ok(t, r.reap("[0 0 0]", "[node m1]"))
+		fails(t, claims.Acquire(ctx, r.Store, "disk", other), saying("being deleted"))
+
+		fixture.Patch(configMaps, name, fixture.NoFinalizers)
+		ok(t, claims.Acquire(ctx, r.Store, "disk", other))
+	})
+	run("C11 the last claim on a node does the controller unpublish", func(t *testing.T, r *claimsRig) {
 		other := fixture.Pod(c.Admin, r.pod.Name+"-2", "node")
 		ok(t, claims.Acquire(ctx, r.Store, "disk", claimOf(other)))
 		collect(r.pod)

@@ -20,7 +20,7 @@ type Cluster struct {
 }
 
 // nameFor returns an object name that no other test uses.
-func nameFor(t *testing.T) string { return fmt.Sprintf("h%08x", crc32.ChecksumIEEE([]byte(t.Name()))) }
+func nameFor(t testing.TB) string { return fmt.Sprintf("h%08x", crc32.ChecksumIEEE([]byte(t.Name()))) }
 
 func ok(t *testing.T, err error) {
 	t.Helper()

@@ -1,0 +1,208 @@
+package claims_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions/explore"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// A wish is one CSI call, which the attacher sends to either replica until one answers with success.
+type wish struct {
+	publish bool
+	node    int
+}
+
+// A site is two replicas of a driver with no lock, one volume, and the nodes "0" and "1". Time passes
+// in ticks of one Timeout. A call may land at any time until two ticks after the write that authorised it.
+type site struct {
+	wishes []wish
+	// The bounds: how many ticks are interleaved, and how many passes the leader makes among them.
+	ticks, leaderRuns int
+	noDeadlines       bool
+
+	admin   claims.Store
+	stores  [2]*hooked
+	ledgers [2]*claims.Ledger
+
+	now struct {
+		tick, granted, detaches int // granted counts the wishes
+		attached                [2]bool
+		replicas                [2]struct {
+			wrote, ids int
+			readings   string // of the clock in this pass, which its further steps depend on
+			stale      bool
+		}
+	}
+}
+
+const tick = time.Hour
+
+func (s *site) clock() time.Time { return time.Date(2200, 1, 1, s.now.tick, 0, 0, 0, time.UTC) }
+
+func (s *site) boot(i int) {
+	r := &s.now.replicas[i]
+	s.stores[i] = &hooked{afterPut: func() { r.wrote = s.now.tick }}
+	s.ledgers[i] = fixture.Must(claims.NewLedger(claims.Config{
+		Store: s.stores[i], Timeout: tick,
+		ControllerUnpublish: func(ctx context.Context, _ string, c claims.Claim) error {
+			return s.backend(ctx, i, wish{node: int(c.NodeID[0] - '0')})
+		},
+	}, claims.Schedule{}))
+	now := func() time.Time {
+		r.readings += fmt.Sprint(s.now.tick)
+		return s.clock()
+	}
+	s.ledgers[i].Steer(now, func() string {
+		r.ids++
+		return fmt.Sprintf("%d%015d", i, r.ids)
+	})
+}
+
+func (s *site) backend(ctx context.Context, i int, w wish) error {
+	_, err := explore.Call(ctx, fmt.Sprintf("backend call %+v", w), func() (bool, error) {
+		if s.now.tick >= s.now.replicas[i].wrote+2 && !s.noDeadlines {
+			return false, context.DeadlineExceeded
+		}
+		if s.now.attached[w.node] && !w.publish {
+			s.now.detaches++
+		}
+		s.now.attached[w.node] = w.publish
+		return true, nil
+	})
+	return err
+}
+
+// serve answers one CSI call. The attacher may give up on it at any time after the replica's first read.
+func (s *site) serve(ctx context.Context, i, number int) error {
+	w, r := s.wishes[number], &s.now.replicas[i]
+	call, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.stores[i].afterGet = sync.OnceFunc(func() {
+		r.stale = s.now.granted > number
+		if r.stale {
+			cancel()
+		}
+	})
+	defer func() { s.stores[i].afterGet = nil }()
+
+	var err error
+	if node := fmt.Sprint(w.node); w.publish {
+		p := claims.Publication{Volume: "disk", NodeID: node, AccessMode: singleNodeWriter}
+		err = s.ledgers[i].Publish(call, p, func(ctx context.Context) error { return s.backend(ctx, i, w) })
+	} else {
+		err = s.ledgers[i].Unpublish(call, "disk", node, func(ctx context.Context, _ string) error { return s.backend(ctx, i, w) })
+	}
+	if err == nil {
+		s.now.granted = max(s.now.granted, number+1)
+	}
+	return err
+}
+
+// replica 0 serves one wish. Replica 1 is the leader, and serves the wishes in order until one fails.
+func (s *site) replica(i, runs int) explore.Actor {
+	run := func(ctx context.Context, c kubernetes.Interface) error {
+		defer func() { s.now.replicas[i].readings = "" }()
+		s.stores[i].Store = configMapStore(c)
+		if i == 1 {
+			if err := s.ledgers[i].Look(ctx, "disk"); err != nil {
+				return err
+			}
+		}
+		first, err := explore.Call(ctx, "take a CSI call", func() (int, error) { return s.now.granted, nil })
+		for number := first; number < len(s.wishes) && err == nil; number++ {
+			err = s.serve(ctx, i, number)
+			if i == 0 {
+				break
+			}
+		}
+		return err
+	}
+	return explore.Actor{Name: fmt.Sprint("replica ", i), Run: run, Runs: runs, Once: i == 0, OnCrash: func() { s.boot(i) }}
+}
+
+func (s *site) stored() []claims.Claim {
+	return fixture.Must(s.admin.Get(context.Background(), "disk")).Claims
+}
+
+func (s *site) invariant() error {
+	for node, attached := range s.now.attached {
+		recorded := func(c claims.Claim) bool { return c.NodeID == fmt.Sprint(node) && c.Holder.Name != "fence" }
+		if attached && !slices.ContainsFunc(s.stored(), recorded) {
+			return errors.New("the disk is attached with no claim")
+		}
+	}
+	switch last := s.wishes[len(s.wishes)-1]; {
+	case s.now.attached == [2]bool{true, true}:
+		return errors.New("the disk is on two nodes")
+	case s.now.granted == len(s.wishes) && !s.now.attached[last.node], s.now.detaches > 1:
+		return errors.New("a live disk was detached")
+	}
+	return nil
+}
+
+func (s *site) goal() error {
+	stored := s.stored()
+	if s.now.granted < len(s.wishes) || len(stored) != 1 || stored[0].Attributes["csistate/pending"] != "" {
+		return fmt.Errorf("%d calls succeeded, and the record has %v", s.now.granted, stored)
+	}
+	return nil
+}
+
+func (s site) explore(t *testing.T, faults int) error {
+	t.Parallel()
+	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (explore.World, error) {
+		s := s
+		s.admin = configMapStore(api.Client())
+		s.boot(0)
+		s.boot(1)
+		s.stores[0].Store = s.admin
+		s.now.attached[0] = true
+		err := s.ledgers[0].Publish(t.Context(), claims.Publication{Volume: "disk", NodeID: "0", AccessMode: singleNodeWriter}, noPublish)
+
+		clock := explore.Actor{Name: "time", Runs: s.ticks, Reliable: true, Run: func(ctx context.Context, _ kubernetes.Interface) error {
+			_, err := explore.Call(ctx, "a Timeout passes", func() (bool, error) {
+				if s.goal() != nil {
+					s.now.tick++
+				}
+				return true, nil
+			})
+			return err
+		}}
+		return explore.World{
+			Actors:     []explore.Actor{s.replica(0, 1), s.replica(1, s.leaderRuns), clock},
+			Invariants: []func() error{s.invariant},
+			Goals:      []func() error{s.goal},
+			State: func() string {
+				return fmt.Sprint(s.now, s.ledgers[0].Memory(s.clock()), s.ledgers[1].Memory(s.clock()))
+			},
+		}, err
+	}})
+	t.Log(result)
+	return err
+}
+
+func reattach() []wish { return []wish{{node: 0}, {publish: true, node: 0}} }
+
+func TestExploreTwoReplicasDetachAndReattach(t *testing.T) {
+	require.NoError(t, site{wishes: reattach(), ticks: 1, leaderRuns: 1}.explore(t, fixture.Faults(1)))
+}
+
+func TestExploreTwoReplicasWhileADeadlinePasses(t *testing.T) {
+	require.NoError(t, site{wishes: reattach(), ticks: 2, leaderRuns: 1}.explore(t, fixture.Faults(0)))
+}
+
+func TestExploreLimitACallThatLandsAfterItsDeadline(t *testing.T) {
+	require.ErrorContains(t, site{wishes: reattach(), ticks: 2, leaderRuns: 1, noDeadlines: true}.explore(t, 0), "a live disk was detached")
+}
