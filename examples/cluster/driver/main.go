@@ -34,7 +34,10 @@ func run(ctx context.Context, o *sidecar.Options) (err error) {
 		p.do = backend.Remote(*backendSocket)
 	}
 	if *claimsNamespace != "" {
-		if p.ledger, err = newLedger(o, *claimsNamespace, p.do); err != nil {
+		if p.client, err = o.Client(); err != nil {
+			return err
+		}
+		if p.ledger, err = p.newLedger(o); err != nil {
 			return err
 		}
 	}
@@ -54,7 +57,7 @@ func run(ctx context.Context, o *sidecar.Options) (err error) {
 	defer server.Stop()
 
 	if p.ledger != nil {
-		err = p.ledger.reap(ctx, o)
+		err = o.Lead(ctx, "claims-"+driverName, p.ledger.Run)
 	} else {
 		<-ctx.Done()
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"k8s.io/client-go/kubernetes"
 
+	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 )
 
@@ -16,8 +16,16 @@ type doFunc func(context.Context, backend.Call) (map[string]backend.Volume, erro
 type plugin struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedControllerServer
-	do     doFunc
-	ledger *ledger // may be nil
+	do doFunc
+
+	// These are nil without --claims-namespace.
+	client kubernetes.Interface
+	ledger *claims.Ledger
+}
+
+func (p *plugin) send(ctx context.Context, call backend.Call) error {
+	_, err := p.do(ctx, call)
+	return err
 }
 
 func (*plugin) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
@@ -40,63 +48,12 @@ func (*plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME, csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
 		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME, csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
-		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES, csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 	} {
 		reply.Capabilities = append(reply.Capabilities, &csi.ControllerServiceCapability{
 			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
 		})
 	}
 	return reply, nil
-}
-
-func (p *plugin) ControllerPublishVolume(ctx context.Context, r *csi.ControllerPublishVolumeRequest) (_ *csi.ControllerPublishVolumeResponse, err error) {
-	if r.GetVolumeId() == "" || r.GetNodeId() == "" || r.GetVolumeCapability() == nil {
-		return nil, status.Error(codes.InvalidArgument, "a publish needs a volume ID, a node ID and a capability")
-	}
-	call := backend.Call{Op: backend.Publish, Volume: r.GetVolumeId(), NodeID: r.GetNodeId(), Secrets: r.GetSecrets()}
-	if p.ledger != nil {
-		err = p.ledger.publish(ctx, call, r.GetVolumeCapability().GetAccessMode().GetMode())
-	} else {
-		_, err = p.do(ctx, call)
-	}
-	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"device": "/dev/disk/" + call.Volume}}, err
-}
-
-func (p *plugin) ControllerUnpublishVolume(ctx context.Context, r *csi.ControllerUnpublishVolumeRequest) (_ *csi.ControllerUnpublishVolumeResponse, err error) {
-	if r.GetVolumeId() == "" || r.GetNodeId() == "" {
-		return nil, status.Error(codes.InvalidArgument, "an unpublish needs a volume ID and a node ID")
-	}
-	if p.ledger != nil {
-		err = p.ledger.unpublish(ctx, r.GetVolumeId(), r.GetNodeId())
-	} else {
-		_, err = p.do(ctx, backend.Call{Op: backend.Unpublish, Volume: r.GetVolumeId(), NodeID: r.GetNodeId(), Secrets: r.GetSecrets()})
-	}
-	return &csi.ControllerUnpublishVolumeResponse{}, err
-}
-
-func (p *plugin) ControllerExpandVolume(ctx context.Context, r *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
-	const largest = 1 << 40
-	size := r.GetCapacityRange().GetRequiredBytes()
-	if size > largest {
-		return nil, status.Error(codes.OutOfRange, "a volume holds at most 1Ti")
-	}
-	volumes, err := p.do(ctx, backend.Call{Op: backend.Expand, Volume: r.GetVolumeId(), Size: size, Secrets: r.GetSecrets()})
-	return &csi.ControllerExpandVolumeResponse{CapacityBytes: volumes[r.GetVolumeId()].Size, NodeExpansionRequired: *nodeExpansion}, err
-}
-
-func (p *plugin) ControllerModifyVolume(ctx context.Context, r *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
-	_, err := p.do(ctx, backend.Call{Op: backend.Modify, Volume: r.GetVolumeId(), Parameters: r.GetMutableParameters(), Secrets: r.GetSecrets()})
-	return &csi.ControllerModifyVolumeResponse{}, err
-}
-
-func (p *plugin) ListVolumes(ctx context.Context, _ *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, err := p.do(ctx, backend.Call{Op: backend.List})
-	reply := &csi.ListVolumesResponse{}
-	for id, v := range volumes {
-		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
-			Volume: &csi.Volume{VolumeId: id, CapacityBytes: v.Size},
-			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: v.NodeIDs},
-		})
-	}
-	return reply, err
 }

@@ -12,7 +12,10 @@ metadata:
 rules:
   - apiGroups: ["storage.k8s.io"]
     resources: [volumeattachments]
-    verbs: [get, list, watch]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -9,7 +9,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/internal/fixture"
 	"github.com/csistate/csistate/internal/hazards"
@@ -58,7 +57,7 @@ func (c *chaos) attachmentDifferences() (found []string) {
 			found = append(found, "the registration on "+node.Name+" is lost")
 		}
 	}
-	for record, err := range fixture.Must(claims.NewConfigMapStore(c.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)).List(ctx) {
+	for record, err := range c.claimStore().List(ctx) {
 		fixture.Check(err)
 		for _, claim := range record.Claims {
 			add("the claims", record.Volume, claim.NodeID)

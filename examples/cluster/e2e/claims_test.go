@@ -2,15 +2,17 @@ package e2e
 
 import (
 	"fmt"
-	"sync"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
-	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/claims/storetest"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
@@ -21,7 +23,7 @@ import (
 
 func TestClaimsOnTheDurableStore(t *testing.T) {
 	p := startPlane(t)
-	c, drivers := p.grant("store", "get,list,watch,create,patch,delete configmaps", "get pods"), 0
+	c, drivers := p.grant("store", "get,list,watch,create,patch,delete configmaps", "get pods", "get nodes"), 0
 	t.Run("conformance", func(t *testing.T) {
 		storetest.Run(t, func(*testing.T) claims.Store {
 			drivers++
@@ -29,88 +31,123 @@ func TestClaimsOnTheDurableStore(t *testing.T) {
 		})
 	})
 	t.Run("hazards", func(t *testing.T) { hazards.Claims(t, p.cluster(c)) })
+	t.Run("C13 a crowd", func(t *testing.T) { hazards.Crowd(t, c, 200) })
+	t.Run("C13 a crowd at the default rate limit", func(t *testing.T) { hazards.Crowd(t, p.limitedClient(), 20) })
 }
 
-// driverWithoutThePass builds the example driver against a scratch copy of the one file that makes the pass at start.
-func driverWithoutThePass(t *testing.T) string {
+// limitedClient has client-go's default limit of 5 requests a second, with no burst.
+func (p *plane) limitedClient() kubernetes.Interface {
+	config := rest.CopyConfig(p.config)
+	config.QPS, config.Burst = 5, 1
+	return kubernetes.NewForConfigOrDie(config)
+}
+
+// BenchmarkCrowd makes 20 calls of each kind at once on one volume, at 5 requests a second.
+func BenchmarkCrowd(b *testing.B) {
+	client := startPlane(b).limitedClient()
+	for b.Loop() {
+		for _, phase := range hazards.Crowd(b, client, 20) {
+			b.ReportMetric(phase.Took.Seconds(), phase.Name+"-s")
+			b.ReportMetric(float64(phase.Requests), phase.Name+"-requests")
+		}
+	}
+}
+
+func (p *plane) claimStore() claims.Store {
+	return fixture.Must(claims.NewConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
+}
+
+func (p *plane) claimsOn(volume string) []claims.Claim {
+	return fixture.Must(p.claimStore().Get(p.t.Context(), volume)).Claims
+}
+
+// socket is the flag for the CSI socket of one replica of the driver.
+func (s *site) socket(replica int) string {
+	return fmt.Sprint("--csi-address=", s.dir, "/csi", replica)
+}
+
+// runReplica starts a replica of the driver, with a ledger.
+func (s *site) runReplica(path string, replica int, flags ...string) *process {
+	return s.runAs(path, "driver", slices.Concat(elected, []string{"--claims-namespace=default", s.socket(replica)}, flags)...)
+}
+
+// driverWithoutTheSweep builds the example driver against a scratch copy of the one file that sweeps.
+func driverWithoutTheSweep(t *testing.T) string {
 	dir := t.TempDir()
-	mutated := fixture.Must(overlay.Replace(dir, "../../../claims/term.go", "t.cfg.pass(", "func(...any) error { return nil }("))
+	mutated := fixture.Must(overlay.Replace(dir, "../../../claims/term.go", "t.sweep(ctx);", "error(nil);"))
 	require.NoError(t, build(dir+"/driver", "driver", mutated))
 	return dir + "/driver"
 }
 
 func TestClaimsSurviveAChangeOfLeader(t *testing.T) {
-	t.Run("with the pass at start", func(t *testing.T) { assert.Empty(t, leaksAfterKillingLeaders(t, program(t, "driver"))) })
-	t.Run("without it", func(t *testing.T) { assert.Len(t, leaksAfterKillingLeaders(t, driverWithoutThePass(t)), 4) })
+	t.Parallel()
+	t.Run("with the sweep at start", func(t *testing.T) {
+		s := killALeaderThatReaps(t, program(t, "driver"))
+		eventually(t, "the releases", func() bool { return len(s.claimsOn("v0"))+len(s.claimsOn("v1")) == 0 })
+		s.awaitPublished("v0")
+		s.awaitPublished("v1")
+	})
+	t.Run("without it", func(t *testing.T) {
+		s := killALeaderThatReaps(t, driverWithoutTheSweep(t))
+		// A release that is abandoned later is taken over later, so the others have had their time.
+		probe := claims.Claim{Holder: claims.Holder{Kind: "Job", Name: "probe"}, NodeID: "a/m1", Checkpoint: claims.Releasing, Release: "1"}
+		eventually(t, "the new leader's watch", func() bool {
+			probe.Acquired++
+			volume := fmt.Sprint("probe", probe.Acquired)
+			fixture.Must(s.claimStore().Put(t.Context(), claims.Record{Volume: volume, Claims: []claims.Claim{probe}}))
+			time.Sleep(100 * time.Millisecond)
+			return s.array.Calls(backend.Unpublish) > 2
+		})
+		assert.Equal(t, claims.NodeDetached, s.claimsOn("v0")[0].Checkpoint)
+		assert.Equal(t, []string{"a/m1"}, s.array.Volume("v0").NodeIDs)
+	})
 }
 
-// leaksAfterKillingLeaders makes VolumeAttachments vanish while the attacher is down, and kills the
-// driver's leader just after each checkpoint and just before the next. It returns the claims that are left.
-func leaksAfterKillingLeaders(t *testing.T, driver string) (leaked []string) {
-	p := startPlane(t)
-	s, vas := p.withVolumes(4), p.admin.StorageV1().VolumeAttachments()
-	store := fixture.Must(claims.NewConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
-	claimsOn := func(volume string) []claims.Claim { return fixture.Must(store.Get(t.Context(), volume)).Claims }
-	socket := func(i int) string { return fmt.Sprint("--csi-address=", s.dir, "/csi", i) }
-	start := func(i int) *process {
-		return s.runAs(driver, "driver", append(elected, "--claims-namespace=default", socket(i))...)
-	}
-	// A claim with no holder shows that a leader is past its start and reacts to events.
-	awaitWatcher := func() {
-		eventually(t, "the watcher", func() bool {
-			calls := s.array.Calls(backend.Unpublish)
-			_ = claims.Acquire(t.Context(), store, "probe", claims.Claim{Holder: claims.Holder{Kind: "VolumeAttachment", Name: "none", UID: "none"}, NodeID: "a/m1"})
-			for range 50 {
-				if len(claimsOn("probe")) == 0 {
-					return s.array.Calls(backend.Unpublish) > calls
-				}
-			}
-			return false
-		})
-	}
+// killALeaderThatReaps makes two VolumeAttachments vanish while the attacher is down. It kills the
+// driver's leader when the unpublish of v1 has taken effect and that of v0 has not, and returns once
+// the other replica leads.
+func killALeaderThatReaps(t *testing.T, driver string) *site {
+	s := startPlane(t).withVolumes(2)
+	leader := s.runReplica(driver, 0, "--timeout=10s")
+	eventually(t, "a leader", func() bool { return s.leads(leader, "claims") })
+	standby := s.runReplica(driver, 1, "--timeout=2s")
+	attacher := s.run("attacher", append(quick, s.socket(0))...)
+	names := []string{s.attach("v0", "a"), s.attach("v1", "a")}
+	attacher.kill()
 
-	leader := start(0)
-	for i, kill := range []struct {
-		checkpoint claims.Checkpoint
-		op         string
-		applied    bool
-	}{
-		{claims.Releasing, backend.NodeUnpublish, false},
-		{claims.Releasing, backend.NodeUnpublish, true},
-		{claims.NodeDetached, backend.Unpublish, false},
-		{claims.NodeDetached, backend.Unpublish, true},
-	} {
-		volume := fmt.Sprint("v", i)
-		awaitWatcher()
-		attacher := s.run("attacher", append(quick, socket(i))...)
-		va := fixture.Attachment(p.admin, attach.Name(fixture.Driver, volume, "a"), volume, "a")
-		s.awaitPublished(volume, "a/m1")
-		attacher.kill()
-		standby := start(i + 1)
-
-		var killing sync.Once
-		s.array.SetHook(func(call backend.Call, apply func()) (err error) {
-			if call.Volume == volume && call.Op == kill.op {
-				killing.Do(func() { leader.kill(); err = status.Error(codes.Unavailable, "killed") })
-			}
-			if err == nil || kill.applied {
-				apply()
-			}
-			return err
-		})
-		fixture.Remove(vas, va.Name)
-		eventually(t, "the leader's death", func() bool { return !leader.running() })
-		require.Equal(t, kill.checkpoint, claimsOn(volume)[0].Checkpoint)
-
-		eventually(t, "a new leader", func() bool { return p.leads(standby, "claims") })
-		awaitWatcher()
-		awaitWatcher() // the first probe may have been part of the pass
-		s.array.SetHook(nil)
-		if leader = standby; len(claimsOn(volume)) > 0 {
-			leaked = append(leaked, volume)
-		} else {
-			assert.Empty(t, s.array.Volume(volume).NodeIDs)
+	s.array.SetHook(func(call backend.Call, apply func()) error {
+		if call.Volume == "v1" {
+			apply()
 		}
+		<-leader.exited
+		return status.Error(codes.Unavailable, "killed")
+	})
+	for i, name := range names {
+		fixture.Remove(s.admin.StorageV1().VolumeAttachments(), name)
+		volume := fmt.Sprint("v", i)
+		_ = claims.Acquire(t.Context(), s.claimStore(), volume, s.claimsOn(volume)[0]) // a change has it checked, unless it is already
 	}
-	return leaked
+	eventually(t, "both unpublishes", func() bool { return s.array.Calls(backend.Unpublish) == 2 })
+	s.awaitPublished("v1")
+	leader.kill()
+	s.array.SetHook(nil)
+	eventually(t, "a new leader", func() bool { return s.leads(standby, "claims") })
+	return s
+}
+
+func TestC10AVanishedAttachmentIsKeptWhileItsVolumeIsMounted(t *testing.T) {
+	t.Parallel()
+	s := startPlane(t).withVolumes(1)
+	driver := s.runReplica(program(t, "driver"), 0, "--resync=1s")
+	attacher := s.run("attacher", append(quick, s.socket(0))...)
+	name, nodes := s.attach("v0", "a"), s.admin.CoreV1().Nodes()
+	attacher.kill()
+
+	fixture.Patch(nodes, "a", `{"status":{"volumesInUse":["kubernetes.io/csi/`+fixture.Driver+`^v0"]}}`, "status")
+	fixture.Remove(s.admin.StorageV1().VolumeAttachments(), name)
+	eventually(t, "the check", func() bool { return len(driver.logged("in use on its node")) > 0 })
+	assert.Zero(t, s.array.Calls(backend.Unpublish))
+
+	fixture.Patch(nodes, "a", `{"status":{"volumesInUse":null}}`, "status")
+	s.awaitPublished("v0")
 }

@@ -34,7 +34,11 @@ func TestMain(m *testing.M) {
 }
 
 func build(output, program string, flags ...string) error {
-	args := append(append([]string{"build", "-o", output}, flags...), "../"+program)
+	return buildIn("..", output, program, flags...)
+}
+
+func buildIn(module, output, program string, flags ...string) error {
+	args := slices.Concat([]string{"-C", module, "build", "-o", output}, flags, []string{"./" + program})
 	if text, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("build %s: %w\n%s", program, err, text)
 	}
@@ -135,12 +139,21 @@ type site struct {
 
 func (p *plane) newSite(t testing.TB) *site {
 	s := &site{plane: p, t: t, array: &backend.Array{}, dir: fixture.Must(os.MkdirTemp(p.dir, "site")), proxies: map[string]*proxy{}} //nolint:usetesting // as in startPlane
-	server := &http.Server{Handler: s.array, ReadHeaderTimeout: time.Minute}
-	listener := fixture.Must(net.Listen("unix", s.dir+"/array"))
+	s.serve("array", s.array)
+	return s
+}
+
+// serve serves HTTP on a unix socket until the test ends, and returns the socket's path.
+func (s *site) serve(name string, handler http.Handler) string {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+	listener := fixture.Must(net.Listen("unix", s.dir+"/"+name))
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // it ends with Close
-	t.Cleanup(func() { require.NoError(t, server.Close()); serving.Wait() })
-	return s
+	s.t.Cleanup(func() {
+		require.NoError(s.t, server.Close())
+		serving.Wait()
+	})
+	return s.dir + "/" + name
 }
 
 // run starts an example program under its own RBAC manifest, behind a proxy.

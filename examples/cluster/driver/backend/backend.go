@@ -14,15 +14,17 @@ import (
 
 // The operations.
 const (
-	Publish       = "publish"
-	NodeUnpublish = "node unpublish"
-	Unpublish     = "unpublish"
-	Expand        = "expand"
-	Modify        = "modify"
-	List          = "list"
+	Create    = "create"
+	Delete    = "delete"
+	Get       = "get"
+	Publish   = "publish"
+	Unpublish = "unpublish"
+	Expand    = "expand"
+	Modify    = "modify"
+	List      = "list"
 )
 
-// A Call is one operation. The array refuses one that arrives after its deadline.
+// A Call is one operation. An unpublish with no node ID is from every node. The array refuses one that arrives after its deadline.
 type Call struct {
 	Op, Volume, NodeID  string
 	Size                int64
@@ -30,7 +32,7 @@ type Call struct {
 	Deadline            time.Time
 }
 
-// A Volume is the truth about one volume. Any ID names one.
+// A Volume is the truth about one volume.
 type Volume struct {
 	NodeIDs    []string
 	Size       int64
@@ -42,6 +44,10 @@ type Hook func(call Call, apply func()) error
 
 // An Array holds volumes. The zero value is ready.
 type Array struct {
+	// Nodes, if set, is the IDs of the nodes that exist, and a volume must then be created before it is
+	// used. Otherwise any ID names a node or a volume.
+	Nodes []string
+
 	mu      sync.Mutex
 	volumes map[string]Volume
 	busy    map[string]bool
@@ -105,7 +111,12 @@ func (a *Array) admit(call Call) (Hook, error) {
 		a.volumes, a.busy, a.calls = map[string]Volume{}, map[string]bool{}, map[string]int{}
 	}
 	a.calls[call.Op]++
+	_, exists := a.volumes[call.Volume]
 	switch {
+	case a.Nodes != nil && !exists && call.Op != Create && call.Op != Delete && call.Op != Unpublish:
+		return nil, status.Error(codes.NotFound, "no such volume")
+	case a.Nodes != nil && call.Op == Publish && !slices.Contains(a.Nodes, call.NodeID):
+		return nil, status.Error(codes.NotFound, "no such node")
 	case !call.Deadline.IsZero() && time.Now().After(call.Deadline):
 		return nil, status.Error(codes.DeadlineExceeded, "the call came too late")
 	case a.busy[call.Volume]:
@@ -118,12 +129,22 @@ func (a *Array) admit(call Call) (Hook, error) {
 func (a *Array) apply(call Call) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	v := a.volumes[call.Volume]
-	others := slices.DeleteFunc(slices.Clone(v.NodeIDs), func(id string) bool { return id == call.NodeID })
+	v, exists := a.volumes[call.Volume]
+	others := slices.DeleteFunc(slices.Clone(v.NodeIDs), func(id string) bool { return id == call.NodeID || call.NodeID == "" })
 	switch call.Op {
+	case Create:
+		if !exists {
+			v = Volume{Size: call.Size, Parameters: call.Parameters}
+		}
+	case Delete:
+		delete(a.volumes, call.Volume)
+		return
 	case Publish:
 		v.NodeIDs = append(others, call.NodeID)
 	case Unpublish:
+		if !exists {
+			return
+		}
 		v.NodeIDs = others
 	case Expand:
 		v.Size = max(v.Size, call.Size)

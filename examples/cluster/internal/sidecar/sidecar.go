@@ -25,7 +25,7 @@ import (
 // Options holds the flags that the upstream sidecars have in common, with their defaults.
 type Options struct {
 	CSIAddress           string
-	Timeout              time.Duration
+	Timeout, Resync      time.Duration
 	RetryStart, RetryMax time.Duration
 	// Term is that of [Options.Lead], or nil without --leader-election.
 	Term *preconditions.Term
@@ -33,7 +33,6 @@ type Options struct {
 	kubeconfig string
 	qps        float64
 	burst      int
-	resync     time.Duration
 	election   election
 }
 
@@ -45,7 +44,7 @@ func Main(defaultTimeout time.Duration, run func(context.Context, *Options) erro
 	flag.DurationVar(&o.Timeout, "timeout", defaultTimeout, "Time limit of a call to the driver.")
 	flag.DurationVar(&o.RetryStart, "retry-interval-start", time.Second, "Wait after a first failure. It doubles with each further one.")
 	flag.DurationVar(&o.RetryMax, "retry-interval-max", 5*time.Minute, "Longest wait after a failure.")
-	flag.DurationVar(&o.resync, "resync", 10*time.Minute, "Time between looks at every object.")
+	flag.DurationVar(&o.Resync, "resync", 10*time.Minute, "Time between looks at every object.")
 	flag.Float64Var(&o.qps, "kube-api-qps", 5, "Requests a second to the API server.")
 	flag.IntVar(&o.burst, "kube-api-burst", 10, "Requests in a burst to the API server.")
 	o.election.addFlags()
@@ -106,7 +105,7 @@ func (o *Options) config() (*rest.Config, error) {
 
 // Informers returns a factory whose caches leave out managedFields, often half of an object.
 func (o *Options) Informers(client kubernetes.Interface) informers.SharedInformerFactory {
-	return informers.NewSharedInformerFactoryWithOptions(client, o.resync, informers.WithTransform(func(obj any) (any, error) {
+	return informers.NewSharedInformerFactoryWithOptions(client, o.Resync, informers.WithTransform(func(obj any) (any, error) {
 		if accessor, err := meta.Accessor(obj); err == nil {
 			accessor.SetManagedFields(nil)
 		}
