@@ -10,7 +10,7 @@ LINTERS := golangci-lint=2.12.2 actionlint=1.7.12
 e2e = assets=$${KUBEBUILDER_ASSETS:-$$(.ci/install kubernetes-server=$(1) etcd)} && \
 	KUBEBUILDER_ASSETS=$$assets go -C examples/cluster test -count=1 -timeout=40m ./e2e $(2)
 
-.PHONY: test build-race test-race test-cluster explore chaos mutants fuzz bench bench-cluster linters lint check api
+.PHONY: test build-race test-race test-cluster explore chaos replicas mutants fuzz bench bench-cluster linters lint check api
 
 test:
 	go test ./...
@@ -33,6 +33,9 @@ explore:
 
 chaos:
 	@$(call e2e,$(NEWEST),-v -run=TestChaos -chaos.seed=$(SEED) -chaos.operations=10000 -chaos.limit=30m)
+
+replicas:
+	@$(call e2e,$(NEWEST),-v -run=TwoReplicas -ledger.cycles=200)
 
 mutants:
 	go run ./internal/mutants

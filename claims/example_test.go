@@ -14,11 +14,12 @@ func ExampleReapOnStart() {
 
 	// A Pod took a disk, and was deleted while there was no leader.
 	pod := claims.Holder{Kind: "Pod", Namespace: "shop", Name: "db-0", UID: "5f2c"}
-	_ = claims.Acquire(ctx, store, "disk-1", claims.Claim{Holder: pod, NodeID: "i-1"})
+	_ = claims.Acquire(ctx, store, "disk-1", claims.Claim{Holder: pod, Node: "node-1", NodeID: "i-1"})
 
 	report, err := claims.ReapOnStart(ctx, claims.Config{
 		Store: store,
 		Gone:  claims.PodGone(client.CoreV1().Pods),
+		InUse: claims.VolumeInUse(client.CoreV1().Nodes(), "disk.example.com"),
 		ControllerUnpublish: func(_ context.Context, volume string, claim claims.Claim) error {
 			fmt.Println("detach", volume, "from", claim.NodeID)
 			return nil
@@ -28,4 +29,37 @@ func ExampleReapOnStart() {
 	// Output:
 	// detach disk-1 from i-1
 	// [volume "disk-1": Pod "shop/db-0" (5f2c): released: its holder is gone] <nil>
+}
+
+func ExampleLedger() {
+	ctx, client := context.Background(), fakeapi.New().Client()
+	detach := func(_ context.Context, nodeID string) error {
+		fmt.Println("detach from", nodeID)
+		return nil
+	}
+	store, _ := claims.NewConfigMapStore(client.CoreV1().ConfigMaps("csi"), "disk.example.com")
+	ledger, _ := claims.NewLedger(claims.Config{
+		Store:               store,
+		ControllerUnpublish: func(ctx context.Context, _ string, c claims.Claim) error { return detach(ctx, c.NodeID) },
+	}, claims.Schedule{})
+	// The leader also calls ledger.Run.
+
+	controllerPublishVolume := func(nodeID string) error {
+		const singleNodeWriter = 1 // from the request
+		publication := claims.Publication{Volume: "disk-1", NodeID: nodeID, AccessMode: singleNodeWriter}
+		return ledger.Publish(ctx, publication, func(context.Context) error {
+			fmt.Println("attach to", nodeID)
+			return nil
+		})
+	}
+	_ = controllerPublishVolume("i-1")
+	err := controllerPublishVolume("i-2")
+	fmt.Println(claims.Code(err), err)
+	_ = ledger.Unpublish(ctx, "disk-1", "i-1", detach)
+	_ = controllerPublishVolume("i-2")
+	// Output:
+	// attach to i-1
+	// 9 publish volume "disk-1" to node "i-2": it is published to another node: "i-1" has it as SINGLE_NODE_WRITER
+	// detach from i-1
+	// attach to i-2
 }

@@ -103,6 +103,23 @@ func TestALedgersRecord(t *testing.T) {
 	require.ErrorIs(t, restarted.Publish(ctx, pending, noPublish), claims.ErrPending)
 }
 
+func TestARecordHoldsTwoThousandPublications(t *testing.T) {
+	memory := &claims.MemoryStore{}
+	ledger := fixture.Must(claims.NewLedger(newBackend(memory).Config, claims.Schedule{}))
+	require.NoError(t, ledger.Publish(t.Context(), claims.Publication{
+		Volume: "v", NodeID: "n", AccessMode: multiNodeReaderOnly, ReadOnly: true,
+		Holder: claims.Holder{Kind: "VolumeAttachment", Name: "csi-" + strings.Repeat("0", 64), UID: "7c9e6679-7425-40de-944b-e07fc1f90ae7"},
+		Node:   "ip-10-100-100-100.eu-west-1.compute.internal",
+	}, noPublish))
+	claim, record := fixture.Must(memory.Get(t.Context(), "v")).Claims[0], claims.Record{Volume: "v"}
+	claim.Attributes["csistate/pending"] = "true"
+	for i := range 2000 {
+		claim.NodeID = fmt.Sprintf("i-%017d", i)
+		record.Claims = append(record.Claims, claim)
+	}
+	require.NoError(t, fixture.ErrorOf(configMapStore(fakeapi.New().Client()).Put(t.Context(), record)))
+}
+
 func TestTheFirstReleasesUnfinishedReleasesFinish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBackend(configMapStore(plant(t, golden(t))))

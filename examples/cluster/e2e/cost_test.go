@@ -41,6 +41,11 @@ func (c cost) String() string {
 func (s *site) idle(sidecar string, informers int, flags []string) *process {
 	s.run("driver")
 	proc := s.run(sidecar, flags...)
+	s.awaitInformers(sidecar, informers)
+	return proc
+}
+
+func (s *site) awaitInformers(sidecar string, informers int) {
 	proxy := s.proxies[sidecar]
 	eventually(s.t, "the informers", func() bool {
 		proxy.mu.Lock()
@@ -48,7 +53,6 @@ func (s *site) idle(sidecar string, informers int, flags []string) *process {
 		return proxy.watches >= informers
 	})
 	proxy.taken()
-	return proc
 }
 
 // measure calls ask for each volume, and waits until the watch has shown each as done.

@@ -48,6 +48,19 @@ func TestProductionSettings(t *testing.T) {
 		assert.Equal(t, "detach: map[GET:80 PATCH:80], 80 calls", s.measureDetach(count).String())
 		assert.Empty(t, attacher.logged(failedSync))
 	})
+	t.Run("driver", func(t *testing.T) {
+		t.Parallel()
+		const count = 40
+		s := startPlane(t).withVolumes(count)
+		s.runReplica(program(t, "driver"), 0, "--timeout=3s", "--kube-api-qps=12", "--kube-api-burst=1")
+		attacher := s.run("attacher", append(quick, s.socket(0), "--timeout=600s", "--worker-threads=500")...)
+		s.awaitInformers("attacher", 3)
+		s.measureAttach("attach", count)
+		s.measureDetach(count)
+		assert.Equal(t, count, s.array.Calls(backend.Publish))
+		assert.Equal(t, count, s.array.Calls(backend.Unpublish))
+		assert.Empty(t, attacher.logged(failedSync))
+	})
 	t.Run("resizer", func(t *testing.T) {
 		s := prepare(t)
 		s.allowSecrets("resizer")
