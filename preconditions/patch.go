@@ -39,6 +39,10 @@ func PatchStatus[T metav1.Object](ctx context.Context, client Patcher[T], old, u
 // PatchBytes returns the guarded JSON merge patch from old to updated, for a client such as
 // controller-runtime's. It cannot know which subresource the caller will send it to, so it does
 // not check for changes that the server would drop there.
+//
+// It is right for any type that encodes as a JSON object, and fastest for the built-in kinds. As in
+// any merge patch, a list is replaced whole, and a member that is null is removed. New text that is not
+// valid UTF-8 is an error.
 func PatchBytes[T metav1.Object](old, updated T) ([]byte, error) {
 	return build(old, updated, func(string, bool) bool { return true })
 }

@@ -90,6 +90,26 @@ func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
 	assert.Empty(t, fixture.Requests(client))
 }
 
+// A widget is a custom resource. examples/cluster/controllerruntime has a property test for such types.
+type widget struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Raw               runtime.RawExtension `json:"raw"`
+	Count             int                  `json:"count,string"`
+	Names             []string             `json:"names"`
+}
+
+func TestP1APatchOfACustomResource(t *testing.T) {
+	meta := metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7", Labels: map[string]string{"a": "1"}}
+	old := &widget{ObjectMeta: meta, Raw: runtime.RawExtension{Raw: []byte(`{"a":1,"b":2}`)}, Names: []string{"\xff"}}
+	updated := &widget{ObjectMeta: meta, Raw: runtime.RawExtension{Raw: []byte(`{"a":1}`)}, Count: 1, Names: old.Names}
+	updated.Labels = nil
+	want := `{"count":"1","raw":{"b":null},"metadata":{"labels":{"a":null},"resourceVersion":"7","uid":"u"}}`
+	assert.JSONEq(t, want, string(fixture.Must(preconditions.PatchBytes(old, updated))), "text that was bad before is no obstacle")
+
+	updated.Names = []string{"\xfe"}
+	assert.ErrorContains(t, fixture.ErrorOf(preconditions.PatchBytes(old, updated)), "not valid UTF-8")
+}
+
 // merge applies a JSON merge patch as RFC 7386 defines it.
 func merge(target, patch any) any {
 	members, ok := patch.(map[string]any)

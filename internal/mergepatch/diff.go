@@ -1,30 +1,31 @@
 package mergepatch
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
 const null = "null"
 
-// Diff returns the patch that turns old into updated. Both point to structs of one type.
+// Diff returns the patch that turns old into updated, which are of one type. It walks the types of the
+// Kubernetes API, and compares the encoded forms of any other.
 func Diff[T any](old, updated T) (Patch, error) {
 	a, b := content(old), content(updated)
 	if a.Type() != b.Type() {
 		return nil, fmt.Errorf("cannot compare a %T with a %T", old, updated)
 	}
-	if a.Kind() == reflect.Map {
-		return diffMap(a, b)
+	if isAPIStruct(a) {
+		return diffStruct(nil, a, b)
 	}
-	if a.Kind() != reflect.Struct || encodesItself(a) {
-		return nil, fmt.Errorf("cannot compare the fields of a %T", old)
+	before, after, err := encodeBoth(a, b)
+	if err != nil {
+		return nil, err
 	}
-	return diffStruct(nil, a, b)
+	return diffObjects(before, after, "")
 }
 
 func content[T any](obj T) reflect.Value {
@@ -33,6 +34,14 @@ func content[T any](obj T) reflect.Value {
 		return reflect.ValueOf(u.UnstructuredContent())
 	}
 	return reflect.Indirect(v)
+}
+
+// isAPIStruct reports whether v is a struct that follows the Kubernetes API conventions: plain fields,
+// inline or with omitempty or omitzero, and no name twice.
+func isAPIStruct(v reflect.Value) bool {
+	path := v.Type().PkgPath()
+	known := strings.HasPrefix(path, "k8s.io/api/") || path == "k8s.io/apimachinery/pkg/apis/meta/v1"
+	return known && v.Kind() == reflect.Struct && !encodesItself(v)
 }
 
 func diffStruct(p Patch, a, b reflect.Value) (Patch, error) {
@@ -72,6 +81,9 @@ func diffMap(a, b reflect.Value) (p Patch, err error) {
 	}
 	for it := b.MapRange(); it.Next(); {
 		key, y := it.Key(), it.Value()
+		if !utf8.ValidString(key.String()) && !a.MapIndex(key).IsValid() {
+			return nil, fmt.Errorf("the key %q is %w", key.String(), errNotUTF8)
+		}
 		if x := a.MapIndex(key); !x.IsValid() || !same(x, y) {
 			if p, err = diffValue(p, key.String(), x, y); err != nil {
 				return nil, err
@@ -89,7 +101,7 @@ func diffValue(p Patch, name string, a, b reflect.Value) (Patch, error) {
 	switch {
 	case !a.IsValid() || a.Type() != b.Type():
 		return replace(p, name, reflect.Value{}, b)
-	case b.Kind() == reflect.Struct && !encodesItself(b):
+	case isAPIStruct(b):
 		nested, err = diffStruct(nil, a, b)
 	case b.Kind() == reflect.Map && b.Type().Key().Kind() == reflect.String && !encodesItself(b):
 		nested, err = diffMap(a, b)
@@ -102,22 +114,20 @@ func diffValue(p Patch, name string, a, b reflect.Value) (Patch, error) {
 	return p, err
 }
 
-// replace appends a member that sets the whole of b, unless a encodes the same.
+// replace appends the member that turns a, which may be absent, into b, by their encoded forms.
 func replace(p Patch, name string, a, b reflect.Value) (Patch, error) {
 	if b.Kind() == reflect.String && !encodesItself(b) {
+		if !utf8.ValidString(b.String()) {
+			return nil, fmt.Errorf("%s is %w", name, errNotUTF8)
+		}
 		return append(p, String(name, b.String())), nil
 	}
 	if b.Type() == reflect.TypeFor[[]byte]() && b.IsNil() { // null would remove its key
 		return append(p, String(name, "")), nil
 	}
-	after, err := json.Marshal(pointerTo(b).Interface())
+	before, after, err := encodeBoth(a, b)
 	if err != nil {
-		return nil, fmt.Errorf("encode %s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if a.IsValid() && (a.Kind() != reflect.Slice || a.Len() == b.Len()) {
-		if before, err := json.Marshal(pointerTo(a).Interface()); err == nil && bytes.Equal(before, after) {
-			return p, nil
-		}
-	}
-	return append(p, Member{Name: name, JSON: after}), nil
+	return diffEncoded(p, name, before, after, name)
 }

@@ -1,5 +1,5 @@
 // Package mergepatch computes the JSON merge patch (RFC 7386) between two Go values.
-// It walks the values themselves and encodes only the fields that differ.
+// For the types of the Kubernetes API it walks the values, and encodes only the fields that differ.
 package mergepatch
 
 import (
