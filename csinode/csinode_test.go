@@ -17,6 +17,7 @@ import (
 
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
@@ -47,6 +48,11 @@ func entries(c kubernetes.Interface) (all []string) {
 func replaceNode(c kubernetes.Interface) {
 	fixture.Delete(c.CoreV1().Nodes(), "n")
 	fixture.Node(c, "n")
+}
+
+func TestHazards(t *testing.T) {
+	api := fakeapi.New()
+	hazards.CSINode(t, func(string) hazards.Cluster { return hazards.Cluster{Admin: api.Client(), Subject: api.Client()} })
 }
 
 func TestEnsureKeepsCreatesAndReplaces(t *testing.T) {

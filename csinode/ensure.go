@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -44,18 +45,29 @@ func OwnedBy(csiNode *storagev1.CSINode, node *corev1.Node) bool {
 }
 
 // EnsureCSINodeOwned makes sure that the live Node called nodeName owns a CSINode. It keeps one
-// that this Node owns, creates a missing one, and replaces any other with an empty one.
-// Concurrent callers converge on one CSINode. A missing Node or a terminating CSINode is an error.
+// that this Node owns, creates a missing one, and replaces any other with one that has no entries
+// but keeps the annotation storage.alpha.kubernetes.io/migrated-plugins. Concurrent callers converge on
+// one CSINode. A missing Node or a terminating CSINode is an error.
 //
 // RBAC: get, create and delete on csinodes; get on nodes.
 func EnsureCSINodeOwned(ctx context.Context, csiNodes Client, nodes preconditions.Getter[*corev1.Node], nodeName string) (Result, error) {
-	var result Result
-	err := converge(ctx, nodeName, func() error { return result.ensure(ctx, csiNodes, nodes, nodeName) })
-	return result, err
+	var r ensuring
+	err := converge(ctx, nodeName, func() error { return r.ensure(ctx, csiNodes, nodes, nodeName) })
+	return r.Result, err
+}
+
+// migratedPlugins is the kubelet's list of the in-tree plugins that are migrated to CSI on its node.
+// The attach/detach controller and the scheduler read it.
+const migratedPlugins = corev1.MigratedPluginsAnnotationKey
+
+// ensuring is what one call has done, over its attempts.
+type ensuring struct {
+	Result
+	annotations map[string]string // to carry over from the deleted CSINode
 }
 
 // ensure makes one attempt.
-func (r *Result) ensure(ctx context.Context, csiNodes Client, nodes preconditions.Getter[*corev1.Node], name string) error {
+func (r *ensuring) ensure(ctx context.Context, csiNodes Client, nodes preconditions.Getter[*corev1.Node], name string) error {
 	if csiNodes == nil || nodes == nil {
 		return errors.New("a client is nil")
 	}
@@ -85,6 +97,9 @@ func (r *Result) ensure(ctx context.Context, csiNodes Client, nodes precondition
 			return retryIfRaced(err)
 		}
 		r.Replaced = true
+		if plugins, ok := existing.Annotations[migratedPlugins]; ok {
+			r.annotations = map[string]string{migratedPlugins: plugins}
+		}
 		for _, driver := range existing.Spec.Drivers {
 			r.Dropped = append(r.Dropped, driver.Name)
 		}
@@ -92,6 +107,7 @@ func (r *Result) ensure(ctx context.Context, csiNodes Client, nodes precondition
 
 	created, err := csiNodes.Create(ctx, &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{
 		Name:            name,
+		Annotations:     r.annotations,
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 	}}, metav1.CreateOptions{})
 	if err != nil {
@@ -120,10 +136,10 @@ func retryIfRaced(err error) error {
 // the bound is the number of writers that can contend.
 func converge(ctx context.Context, nodeName string, attempt func() error) error {
 	const maxAttempts = 100
-	if nodeName == "" {
-		return errors.New("the node name is empty")
+	err := csi.CheckNodeName(nodeName)
+	if err != nil {
+		return err
 	}
-	var err error
 	for range maxAttempts {
 		if err = ctx.Err(); err == nil {
 			err = attempt()

@@ -1,6 +1,7 @@
 package csinode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +10,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/preconditions"
 )
 
-// KeepRegistered calls [Register], and then checks at each interval that the entry is still on a
-// CSINode that the live Node owns, and restores it if not. It polls, with two reads a check,
-// because a kubelet may not watch. It does not overwrite an entry that another machine has since
-// made: that is reported as an error.
+// KeepRegistered is for a program that stands in for a kubelet. It checks at each interval that the
+// driver has an entry on a CSINode that the live Node owns, and restores it if not. It polls, with two
+// reads a check, because a kubelet may not watch.
+//
+// It leaves an entry with the same node ID as it is, and that is what it restores from then on: call
+// [Register] to change one. It replaces an entry with another node ID only at the start. A later one is
+// a newer machine's, and is reported as an error.
 //
 // report, if not nil, gets the outcome of every check. A failed check is tried again at the next
 // interval. KeepRegistered returns at once for bad arguments, and otherwise with ctx's error.
@@ -24,11 +29,11 @@ import (
 func KeepRegistered(ctx context.Context, csiNodes RegisterClient, nodes preconditions.Getter[*corev1.Node], nodeName string,
 	driver storagev1.CSINodeDriver, interval time.Duration, report func(Result, error),
 ) error {
-	if err := checkEntry(driver); err != nil {
+	if err := cmp.Or(checkEntry(driver), csi.CheckNodeName(nodeName)); err != nil {
 		return err
 	}
-	if csiNodes == nil || nodes == nil || nodeName == "" {
-		return errors.New("a client is nil or the node name is empty")
+	if csiNodes == nil || nodes == nil {
+		return errors.New("a client is nil")
 	}
 	if interval <= 0 {
 		return fmt.Errorf("the interval must be positive, not %v", interval)
@@ -36,7 +41,14 @@ func KeepRegistered(ctx context.Context, csiNodes RegisterClient, nodes precondi
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for registered := false; ctx.Err() == nil; {
-		result, err := register(ctx, csiNodes, nodes, nodeName, driver, !registered)
+		result, err := register(ctx, csiNodes, nodes, nodeName, &driver, func(existing storagev1.CSINodeDriver) error {
+			if existing.NodeID == driver.NodeID {
+				driver = *existing.DeepCopy()
+			} else if registered {
+				return fmt.Errorf("driver %q is now registered with the node ID %q, not %q", driver.Name, existing.NodeID, driver.NodeID)
+			}
+			return nil
+		})
 		registered = registered || err == nil
 		if report != nil && ctx.Err() == nil {
 			report(result, err)

@@ -1,18 +1,14 @@
 package csinode
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/utils/ptr"
 
-	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -23,47 +19,51 @@ type RegisterClient interface {
 	preconditions.Patcher[*storagev1.CSINode]
 }
 
-// Register does what [EnsureCSINodeOwned] does, and puts the driver's entry on the CSINode. Other
-// drivers' entries stay, even if they register at the same time. The server does not let an entry
-// change, so a different one for this driver is first removed in a write of its own.
+// Register is for a program that stands in for a kubelet, which otherwise owns a driver's entry. It does
+// what [EnsureCSINodeOwned] does, and puts the entry on the CSINode, with its topology keys sorted.
+//
+// If there is an entry with the same node ID, a field that driver leaves empty keeps its value. The server
+// does not let an entry change, so one that differs is first removed in a write of its own. No write
+// touches another driver's entry.
 //
 // RBAC: get, create, delete and patch on csinodes; get on nodes.
 func Register(ctx context.Context, csiNodes RegisterClient, nodes preconditions.Getter[*corev1.Node], nodeName string, driver storagev1.CSINodeDriver) (Result, error) {
-	return register(ctx, csiNodes, nodes, nodeName, driver, true)
+	if err := checkEntry(driver); err != nil {
+		return Result{}, err
+	}
+	return register(ctx, csiNodes, nodes, nodeName, &driver, func(existing storagev1.CSINodeDriver) error {
+		if existing.NodeID == driver.NodeID {
+			driver.Allocatable = cmp.Or(driver.Allocatable, existing.Allocatable)
+			if len(driver.TopologyKeys) == 0 {
+				driver.TopologyKeys = existing.TopologyKeys
+			}
+		}
+		return nil
+	})
 }
 
+// register makes wanted the driver's entry. It shows one that exists to reconsider first, which may change
+// wanted or refuse.
 func register(ctx context.Context, csiNodes RegisterClient, nodes preconditions.Getter[*corev1.Node], nodeName string,
-	driver storagev1.CSINodeDriver, overwrite bool,
+	wanted *storagev1.CSINodeDriver, reconsider func(existing storagev1.CSINodeDriver) error,
 ) (Result, error) {
-	var result Result
-	if err := checkEntry(driver); err != nil {
-		return result, err
-	}
+	var r ensuring
 	err := converge(ctx, nodeName, func() (err error) {
-		if err := result.ensure(ctx, csiNodes, nodes, nodeName); err != nil {
+		if err := r.ensure(ctx, csiNodes, nodes, nodeName); err != nil {
 			return err
 		}
-		if i := indexOf(result.CSINode, driver.Name); i >= 0 {
-			existing := result.CSINode.Spec.Drivers[i]
-			if !overwrite && existing.NodeID != driver.NodeID {
-				return fmt.Errorf("driver %q is now registered with the node ID %q, not %q", driver.Name, existing.NodeID, driver.NodeID)
+		if existing, ok := entryOf(r.CSINode, wanted.Name); ok {
+			if err := reconsider(existing); err != nil || equality.Semantic.DeepEqual(sorted(existing), sorted(*wanted)) {
+				return err
 			}
-			if !overwrite || equality.Semantic.DeepEqual(existing, driver) {
-				return nil
-			}
-			if result.CSINode, err = removeEntry(ctx, csiNodes, result.CSINode, i); err != nil {
+			if r.CSINode, err = removeEntry(ctx, csiNodes, r.CSINode, wanted.Name); err != nil {
 				return err
 			}
 		}
-		updated := result.CSINode.DeepCopy()
-		updated.Spec.Drivers = append(updated.Spec.Drivers, driver)
-		result.CSINode, err = preconditions.Patch(ctx, csiNodes, result.CSINode, updated)
-		if err == nil && indexOf(result.CSINode, driver.Name) < 0 {
-			return object.Undone(updated, "the driver's entry")
-		}
-		return retryIfRaced(err)
+		r.CSINode, err = addEntry(ctx, csiNodes, r.CSINode, sorted(*wanted))
+		return err
 	})
-	return result, err
+	return r.Result, err
 }
 
 // Unregister removes the driver's entry if it has this node ID. An entry with another belongs to a
@@ -84,40 +84,9 @@ func Unregister(ctx context.Context, csiNodes preconditions.GetPatcher[*storagev
 		} else if err != nil {
 			return err
 		}
-		if i := indexOf(csiNode, driver); i >= 0 && csiNode.Spec.Drivers[i].NodeID == nodeID {
-			_, err = removeEntry(ctx, csiNodes, csiNode, i)
+		if existing, ok := entryOf(csiNode, driver); ok && existing.NodeID == nodeID {
+			_, err = removeEntry(ctx, csiNodes, csiNode, driver)
 		}
 		return err
 	})
-}
-
-func indexOf(csiNode *storagev1.CSINode, driver string) int {
-	return slices.IndexFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == driver })
-}
-
-func removeEntry(ctx context.Context, csiNodes preconditions.Patcher[*storagev1.CSINode], csiNode *storagev1.CSINode, i int) (*storagev1.CSINode, error) {
-	updated := csiNode.DeepCopy()
-	updated.Spec.Drivers = slices.Delete(updated.Spec.Drivers, i, i+1)
-	written, err := preconditions.Patch(ctx, csiNodes, csiNode, updated)
-	return written, retryIfRaced(err)
-}
-
-// checkEntry finds what the server would refuse, before an old entry is removed to make room.
-func checkEntry(driver storagev1.CSINodeDriver) error {
-	const maxNodeID = 256
-	if err := csi.CheckDriverName(driver.Name); err != nil {
-		return err
-	}
-	if driver.NodeID == "" || len(driver.NodeID) > maxNodeID {
-		return fmt.Errorf("driver %q: the node ID must have 1 to %d bytes, not %d", driver.Name, maxNodeID, len(driver.NodeID))
-	}
-	if driver.Allocatable != nil && ptr.Deref(driver.Allocatable.Count, 0) < 0 {
-		return fmt.Errorf("driver %q: the allocatable count is negative", driver.Name)
-	}
-	for i, key := range driver.TopologyKeys {
-		if len(validation.IsQualifiedName(key)) > 0 || slices.Index(driver.TopologyKeys, key) < i {
-			return fmt.Errorf("driver %q: the topology key %q is repeated, or is not a valid label key", driver.Name, key)
-		}
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -48,3 +49,13 @@ var ErrNotSent = errors.New("the driver was not called")
 
 // NotSent returns the error of a call that did not reach the driver, for this cause.
 func NotSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause) }
+
+// CheckText returns an error for a value that JSON would store changed.
+func CheckText(what string, values ...string) error {
+	for _, value := range values {
+		if !utf8.ValidString(value) {
+			return fmt.Errorf("%s %q is not valid UTF-8", what, value)
+		}
+	}
+	return nil
+}

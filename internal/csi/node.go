@@ -1,9 +1,12 @@
 package csi
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // UniqueName returns the name that a Node's status has for a volume.
@@ -19,4 +22,15 @@ func InUse(node *corev1.Node, volume corev1.UniqueVolumeName) bool {
 
 func outOfService(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}
+
+// CheckNodeName returns an error for a name that no Node can have.
+func CheckNodeName(name string) error {
+	if name == "" {
+		return errors.New("the node name is empty")
+	}
+	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
+		return fmt.Errorf("the node name %q must be at most 253 lower-case letters, digits, '-' and '.', as in a domain name", name)
+	}
+	return nil
 }

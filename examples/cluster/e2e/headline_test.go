@@ -22,6 +22,7 @@ import (
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/resize"
 )
@@ -113,6 +114,11 @@ func TestHeadlineNodesRecreatedUnderTheCollector(t *testing.T) {
 }
 
 // Each function gets the verbs that its comment lists, and is taken down its longest path.
+func TestCSINodeHazards(t *testing.T) {
+	p := startPlane(t)
+	hazards.CSINode(t, func(name string) hazards.Cluster { return p.cluster(p.asNode(name)) })
+}
+
 func TestHeadlineRBAC(t *testing.T) {
 	p := startPlane(t)
 	ctx, vas := t.Context(), p.admin.StorageV1().VolumeAttachments()
