@@ -28,6 +28,10 @@ type Attempt struct {
 	Size resource.Quantity
 	// Class is the VolumeAttributesClass to apply.
 	Class string
+
+	// nodeOnly says that no disk has the PersistentVolume's capacity until the node has expanded it.
+	// recovers says that the node failed to.
+	nodeOnly, recovers bool
 }
 
 // stillCurrent reports whether the result of an attempt still belongs on a claim.

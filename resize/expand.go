@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
@@ -38,6 +37,11 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 		return Attempt{}, superseded(pvc, plan.Reason)
 	}
 
+	if err := checkSize(plan.Size); err != nil {
+		return Attempt{}, fmt.Errorf("%s: %w", object.Describe(pvc), err)
+	}
+	recovers := phase(pvc) == nodeInfeasible
+
 	d := draftOf(pvc)
 	if !allocatedIs(pvc, plan.Size) {
 		d.Status.AllocatedResources = with(d.Status.AllocatedResources, storage, plan.Size)
@@ -52,13 +56,13 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 	if condition(pvc, resizing) == nil {
 		return Attempt{}, object.Undone(pvc, "the condition "+string(resizing))
 	}
-	return Attempt{Claim: pvc, Volume: pv, Size: plan.Size}, nil
+	return Attempt{Claim: pvc, Volume: pv, Size: plan.Size, nodeOnly: nodeOnly, recovers: recovers}, nil
 }
 
-// FinishExpansion records the driver's answer, first on the volume and then on the claim, and
-// returns the server's copy of the claim. A size below the attempt's is [ErrTooSmall], before any
-// write: pass that error to [FailExpansion]. A node step that the volume already records stays
-// owed, whatever this answer says.
+// FinishExpansion records the driver's answer, first on the PV and then on the PVC, and returns the
+// server's copy of the PVC. A size below the attempt's is [ErrTooSmall], and one that is beyond an int64
+// is an error too, before any write: pass either to [FailExpansion]. A node step that the PV already
+// records stays pending, whatever this answer says.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolumeClaim, error) {
@@ -68,7 +72,10 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 	if less(size, attempt.Size) {
 		return nil, fmt.Errorf("%s: %w: %s, not %s", object.Describe(attempt.Claim), ErrTooSmall, size.String(), attempt.Size.String())
 	}
-	pv, err := growVolume(ctx, pvs, attempt, size, nodeStep)
+	if err := checkSize(size); err != nil {
+		return nil, fmt.Errorf("%s: the driver's answer: %w", object.Describe(attempt.Claim), err)
+	}
+	pv, err := resizeVolume(ctx, pvcs, pvs, attempt, size, nodeStep)
 	if err != nil {
 		return nil, err
 	}
@@ -90,10 +97,16 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
 	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameExpansionAttempt, func(d draft, kind FailureKind) {
+		d.setError(controllerError, kind, driverErr)
+		// If the volume covers a lowered request, the size cannot change. Saying that it may would
+		// have NeedsSync queue the PVC after each failure.
+		requested := d.Spec.Resources.Requests[storage]
+		if attempt.Volume != nil && less(requested, attempt.Size) && !less(attempt.Volume.Spec.Capacity[storage], requested) {
+			return
+		}
 		if kind == Infeasible {
 			d.setPhase(controllerInfeasible)
 		}
-		d.set(controllerError, "", drivererr.Message(driverErr))
 		d.drop(resizing)
 	})
 }

@@ -22,7 +22,8 @@ const (
 	Final
 	// Infeasible means that the request cannot succeed as it is. Retry slowly.
 	Infeasible
-	// InUse means that the driver expands only a volume that is not published. Retry with backoff.
+	// InUse means that the driver expands only a volume that is not published. The controller retries with
+	// backoff. A node must not retry until the volume has been staged anew.
 	InUse
 )
 
@@ -40,18 +41,67 @@ func (k FailureKind) String() string {
 }
 
 // A Failure is a driver's error and its kind. Find it with errors.As.
+//
+// The kind follows from the error's gRPC code, unless the caller's own function returns a Failure. So a
+// driver can declare that its ResourceExhausted is [Final], which lets the user lower the request.
 type Failure struct {
 	Kind FailureKind
 	Err  error
 }
 
-func (f *Failure) Error() string { return fmt.Sprintf("%v (%v)", f.Err, f.Kind) }
+func (f *Failure) Error() string {
+	if f == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("%v (%v)", f.Err, f.Kind)
+}
 
-func (f *Failure) Unwrap() error { return f.Err }
+func (f *Failure) Unwrap() error {
+	if f == nil {
+		return nil
+	}
+	return f.Err
+}
+
+// kindOf returns the kind that an error declares, or else the one that its code has.
+func kindOf(err error, byCode func(error) FailureKind) FailureKind {
+	var declared *Failure
+	switch {
+	case !errors.As(err, &declared) || declared == nil:
+		return byCode(err)
+	case declared.Kind < Final || declared.Kind > InUse:
+		return MayBeRunning
+	}
+	return declared.Kind
+}
+
+// undeclared returns the driver's own error.
+func undeclared(err error) error {
+	err = object.Original(err)
+	if declared, ok := err.(*Failure); ok && declared.Unwrap() != nil { //nolint:errorlint // any other text around it stays
+		return declared.Err
+	}
+	return err
+}
+
+// setError records a driver's error. The reason is the name of its code, or of one that tells its kind,
+// since the plans read it.
+func (d draft) setError(t corev1.PersistentVolumeClaimConditionType, kind FailureKind, driverErr error) {
+	code := drivererr.CodeOf(driverErr)
+	switch {
+	case kind == InUse:
+		code = drivererr.FailedPrecondition
+	case kind == MayBeRunning && code.Final():
+		code = drivererr.None
+	case kind != MayBeRunning && !code.Final():
+		code = drivererr.Unknown
+	}
+	d.set(t, code.String(), drivererr.Message(undeclared(driverErr)))
+}
 
 func expansionKind(err error) FailureKind {
 	switch code := drivererr.CodeOf(err); {
-	case errors.Is(err, ErrTooSmall):
+	case isBadAnswer(err):
 		return Final
 	case code == drivererr.InvalidArgument, code == drivererr.NotFound, code == drivererr.OutOfRange:
 		return Infeasible
@@ -62,6 +112,8 @@ func expansionKind(err error) FailureKind {
 	}
 	return MayBeRunning
 }
+
+func isBadAnswer(err error) bool { return errors.Is(err, ErrTooSmall) || errors.Is(err, errTooLarge) }
 
 func modificationKind(err error) FailureKind {
 	switch code := drivererr.CodeOf(err); {
@@ -85,7 +137,7 @@ func (a Attempt) checkFail(driverErr error) error {
 
 // failExpansion records the failure of an expansion, on the controller or on the node, once it is over.
 func (a Attempt) failExpansion(ctx context.Context, pvcs ClaimClient, driverErr error, current stillCurrent, edit func(draft, FailureKind)) (*corev1.PersistentVolumeClaim, FailureKind, error) {
-	kind := expansionKind(driverErr)
+	kind := kindOf(driverErr, expansionKind)
 	if err := a.checkFail(driverErr); err != nil {
 		return nil, kind, err
 	}
@@ -98,6 +150,6 @@ func (a Attempt) failExpansion(ctx context.Context, pvcs ClaimClient, driverErr 
 
 // failed returns the error of a composed operation: the driver's, and any from recording it.
 func (a Attempt) failed(operation string, kind FailureKind, driverErr, recordErr error) error {
-	failure := object.Unrelated(&Failure{Kind: kind, Err: object.Original(driverErr)})
+	failure := object.Unrelated(&Failure{Kind: kind, Err: undeclared(driverErr)})
 	return errors.Join(fmt.Errorf("%s %s: %w", operation, object.Describe(a.Claim), failure), recordErr)
 }

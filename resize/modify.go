@@ -7,10 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
+
+// applyingClass begins the message of our ModifyingVolume condition.
+const applyingClass = "Applying the class"
 
 // BeginModification authorises the call that [PlanModification] asks for, in a write that is tried
 // once. Call it before every retry too. If the plan is not to call, the error is
@@ -27,7 +29,7 @@ func BeginModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persis
 	}
 	d := draftOf(pvc)
 	d.setModification(plan.Class, corev1.PersistentVolumeClaimModifyVolumeInProgress)
-	d.set(modifying, "", attemptMessage("Applying the class", plan.Class, pvc))
+	d.set(modifying, "", attemptMessage(applyingClass, plan.Class, pvc))
 	d.drop(modifyError) // its reason would say that this attempt is over
 	pvc, err := PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
 	if err != nil {
@@ -41,8 +43,8 @@ func BeginModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persis
 }
 
 // SkipModification writes what [PlanModification] asks for when that is not a call: that the
-// claim waits for its class, or no longer wants one. The write is tried once. For any other plan
-// it returns pvc and makes no request.
+// PVC waits for its class, or no longer wants one. A class that was tried before stays the target,
+// with its conditions. The write is tried once. For any other plan it returns pvc and makes no request.
 //
 // RBAC: patch on persistentvolumeclaims/status.
 func SkipModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, classExists func(name string) bool) (*corev1.PersistentVolumeClaim, error) {
@@ -52,8 +54,11 @@ func SkipModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persist
 	d := draftOf(pvc)
 	switch plan := PlanModification(pvc, pv, classExists); plan.Action {
 	case MarkPending:
-		d.setModification(plan.Class, corev1.PersistentVolumeClaimModifyVolumePending)
-		d.drop(modifying, modifyError)
+		target := plan.Class
+		if targetWasTried(pvc) { // the quota for that class stays taken
+			target = pvc.Status.ModifyVolumeStatus.TargetVolumeAttributesClassName
+		}
+		d.setModification(target, corev1.PersistentVolumeClaimModifyVolumePending)
 	case Cancel:
 		d.drop(modifying)
 	default:
@@ -110,7 +115,7 @@ func (a Attempt) mayReclassify(ctx context.Context, pvcs ClaimClient, pv *corev1
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailModification(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
-	kind := modificationKind(driverErr)
+	kind := kindOf(driverErr, modificationKind)
 	if err := attempt.checkFail(driverErr); err != nil {
 		return nil, kind, err
 	}
@@ -118,7 +123,7 @@ func FailModification(ctx context.Context, pvcs ClaimClient, attempt Attempt, dr
 		if kind == Infeasible {
 			d.setModification(attempt.Class, corev1.PersistentVolumeClaimModifyVolumeInfeasible)
 		}
-		d.set(modifyError, drivererr.CodeOf(driverErr).String(), drivererr.Message(driverErr))
+		d.setError(modifyError, kind, driverErr)
 	})
 	return pvc, kind, err
 }

@@ -2,54 +2,12 @@ package resize
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/object"
-	"github.com/csistate/csistate/preconditions"
 )
-
-// ExpandOnNode runs the node's steps around a call that expands the file system, and returns the
-// latest copy of the claim. If no node step is owed it does nothing. Pass a pv that was read after
-// pvc. The timeout is that of a [preconditions.Call]. Read any Secret beforehand, not in expand. A
-// driver's error comes back as a [*Failure].
-//
-// RBAC: get on persistentvolumeclaims; patch on their status. A kubelet has both.
-func ExpandOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
-	timeout time.Duration, expand func(ctx context.Context, size resource.Quantity) error,
-) (*corev1.PersistentVolumeClaim, error) {
-	if err := object.Check(pvc, pv); err != nil {
-		return nil, err
-	}
-	if expand == nil || timeout <= 0 {
-		return nil, errors.New("expanding on the node needs a function and a positive timeout")
-	}
-	if !awaitsNode(pvc) {
-		return pvc, nil
-	}
-	var attempt Attempt
-	err := preconditions.Call{
-		Timeout: timeout,
-		Authorize: func(ctx context.Context) (err error) {
-			attempt, err = BeginNodeExpansion(ctx, pvcs, pvc, pv)
-			return err
-		},
-		Send: func(ctx context.Context) error { return expand(ctx, attempt.Size) },
-	}.Do(ctx)
-	if preconditions.IsNotSent(err) {
-		return nil, fmt.Errorf("expand the file system of %s: %w", object.Describe(pvc), err)
-	}
-	if err != nil {
-		pvc, kind, recordErr := FailNodeExpansion(ctx, pvcs, attempt, err)
-		return pvc, attempt.failed("expand the file system of", kind, err, recordErr)
-	}
-	return FinishNodeExpansion(ctx, pvcs, attempt)
-}
 
 // BeginNodeExpansion authorises the node's call, in a write that is tried once. Pass a pv that was
 // read after pvc. If no node step is owed, the error is [preconditions.IsSuperseded].
@@ -91,16 +49,17 @@ func FinishNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt)
 	return attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) { d.finishExpansion(attempt.Size) })
 }
 
-// FailNodeExpansion records the driver's error, shortened, and returns the claim and the error's
-// kind. It writes nothing if the call may still be running.
+// FailNodeExpansion records the driver's error, shortened, and returns the PVC and the error's kind.
+// It writes nothing if the call may still be running. If the PVC now asks for another size, any other
+// error marks the expansion as infeasible, as the kubelet does, so that the controller plans again.
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
 	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameNodeStep, func(d draft, kind FailureKind) {
-		if kind == Infeasible {
+		if kind == Infeasible || !attempt.Size.Equal(d.Spec.Resources.Requests[storage]) {
 			d.setNodePhase(nodeInfeasible)
 		}
-		d.set(nodeError, "", drivererr.Message(driverErr))
+		d.setError(nodeError, kind, driverErr)
 	})
 }
 

@@ -1,6 +1,9 @@
 package resize
 
 import (
+	"cmp"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
@@ -22,7 +25,7 @@ const (
 	Cancel
 )
 
-// A Plan is what to do next with a claim, and why.
+// A Plan is what to do next with a PVC, and why.
 type Plan struct {
 	Action Action
 	Size   resource.Quantity // of an expansion
@@ -48,7 +51,11 @@ func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 		return Plan{Action: Call, Size: size.DeepCopy(), Reason: why}
 	}
 
-	switch short := less(volume, requested); phase(pvc) {
+	short, status := less(volume, requested), phase(pvc)
+	if isLeftover(pvc) {
+		status = ""
+	}
+	switch status {
 	case "":
 		switch {
 		case short:
@@ -96,8 +103,7 @@ func PlanModification(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVo
 
 	switch last.Status {
 	case corev1.PersistentVolumeClaimModifyVolumeInProgress:
-		failure := condition(pvc, modifyError)
-		if over := failure != nil && drivererr.Named(failure.Reason).Final(); over && wanted != "" {
+		if modificationIsOver(pvc) && wanted != "" {
 			break
 		}
 		if !exists(last.TargetVolumeAttributesClassName) {
@@ -118,8 +124,25 @@ func PlanModification(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVo
 		return Plan{Reason: "the claim has the class that it asks for"}
 	case exists(wanted):
 		return Plan{Action: Call, Class: wanted, Reason: "the claim asks for this class"}
-	case last.Status == corev1.PersistentVolumeClaimModifyVolumePending && last.TargetVolumeAttributesClassName == wanted:
+	case last.Status == corev1.PersistentVolumeClaimModifyVolumePending && (last.TargetVolumeAttributesClassName == wanted || targetWasTried(pvc)):
 		return Plan{Class: wanted, Reason: "the class still does not exist"}
 	}
 	return Plan{Action: MarkPending, Class: wanted, Reason: "the class does not exist"}
+}
+
+// modificationIsOver reports whether the last attempt at a class has failed for good. The upstream resizer
+// keeps an earlier error while it retries, so the error counts only if the ModifyingVolume condition is
+// ours, or is upstream's for an attempt that has failed.
+func modificationIsOver(pvc *corev1.PersistentVolumeClaim) bool {
+	failure, attempt := condition(pvc, modifyError), condition(pvc, modifying)
+	if failure == nil || attempt == nil || !drivererr.Named(failure.Reason).Final() {
+		return false
+	}
+	return strings.HasPrefix(attempt.Message, applyingClass) || strings.HasSuffix(attempt.Message, "failed. Waiting for retry.")
+}
+
+// targetWasTried reports whether the volume may have a part of the class in status.modifyVolumeStatus.
+func targetWasTried(pvc *corev1.PersistentVolumeClaim) bool {
+	status := pvc.Status.ModifyVolumeStatus
+	return status != nil && status.TargetVolumeAttributesClassName != "" && cmp.Or(condition(pvc, modifying), condition(pvc, modifyError)) != nil
 }

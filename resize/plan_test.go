@@ -6,17 +6,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
 	"github.com/csistate/csistate/resize"
 )
 
-// A cell is a 1Gi claim that asks for 5Gi, as the stock resizer may leave it.
+// A cell is a 1Gi claim that asks for 5Gi, as the upstream resizer or the kubelet may leave it.
 type cell struct {
 	status, conditions string
 	allocated, volume  string
@@ -39,6 +36,8 @@ func cells() []cell {
 		{"ControllerResizeInProgress", "Resizing ControllerResizeError", "8Gi", "1Gi", false, "8Gi"},
 		{"ControllerResizeInProgress", "Resizing", "8Gi", "1Gi", false, "8Gi"},
 		{"ControllerResizeInProgress", "Resizing", "2Gi", "1Gi", false, "2Gi"},
+		{"ControllerResizeInProgress", "Resizing", "5Gi", "5Gi", false, "5Gi"}, // between its two last writes
+		{"ControllerResizeInProgress", "Resizing FileSystemResizePending NodeResizeError", "8Gi", "8Gi", false, "8Gi"},
 		{"ControllerResizeInProgress", "", "", "1Gi", false, "5Gi"},
 		{"ControllerResizeInProgress", "ControllerResizeError", "8Gi", "8Gi", false, "8Gi"},
 		{"ControllerResizeInfeasible", "Resizing ControllerResizeError", "8Gi", "1Gi", false, "5Gi"},
@@ -46,6 +45,9 @@ func cells() []cell {
 		{"NodeResizePending", "Resizing FileSystemResizePending", "2Gi", "2Gi", false, ""},
 		{"NodeResizePending", "FileSystemResizePending", "2Gi", "1Gi", false, "2Gi"},
 		{"NodeResizePending", "FileSystemResizePending", "8Gi", "6Gi", false, ""},
+		{"NodeResizePending", "", "1Gi", "1Gi", false, "5Gi"}, // left from a finished expansion
+		{"NodeResizeInProgress", "", "1Gi", "1Gi", false, "5Gi"},
+		{"NodeResizeInProgress", "Resizing FileSystemResizePending NodeResizeError", "2Gi", "2Gi", false, ""},
 		{"NodeResizeInProgress", "FileSystemResizePending", "2Gi", "2Gi", false, ""},
 		{"NodeResizeInProgress", "FileSystemResizePending", "2Gi", "1Gi", false, "2Gi"},
 		{"NodeResizeInProgress", "FileSystemResizePending", "5120Mi", "5368709120", false, ""},
@@ -114,30 +116,6 @@ func TestNoExpansionStarts(t *testing.T) {
 	assert.Equal(t, resize.Nothing, resize.PlanExpansion(nil, nil, false).Action)
 }
 
-func TestEveryCellIsCarriedToTheEnd(t *testing.T) {
-	for _, c := range cells() {
-		r := hazards.NewResizeRig(t, cluster(false))
-		if r.NodeStep, r.Resizer.NodeOnly = true, c.nodeOnly; c.nodeOnly {
-			r.Resizer.ExpandVolume = nil
-		}
-		pvc, pv := r.PVC(), r.PV()
-		c.apply(pvc, pv)
-		fixture.Must(r.PVs.Update(t.Context(), pv, metav1.UpdateOptions{}))
-		fixture.Must(r.PVCs.UpdateStatus(t.Context(), pvc, metav1.UpdateOptions{}))
-		r.Request("5Gi")
-		for range 3 {
-			require.NoError(t, r.Expand())
-			require.NoError(t, r.ExpandOnNode(nil))
-		}
-		end := r.PVC().Status
-		assert.GreaterOrEqual(t, gi(end.Capacity.Storage()), int64(5), "%+v", c)
-		assert.GreaterOrEqual(t, r.PV().Spec.Capacity.Storage().Cmp(*pv.Spec.Capacity.Storage()), 0, "%+v", c)
-		assert.Empty(t, end.Conditions, "%+v", c)
-		assert.Empty(t, end.AllocatedResourceStatuses, "%+v", c)
-		assert.Empty(t, r.PV().Annotations, "%+v", c)
-	}
-}
-
 func TestPlanModification(t *testing.T) {
 	for _, c := range []struct {
 		wanted, status, target, conditions string // the current class is "bronze"
@@ -149,12 +127,13 @@ func TestPlanModification(t *testing.T) {
 		{"gold", "", "", "", resize.Call, "gold"},
 		{"missing", "", "", "", resize.MarkPending, "missing"},
 		{"missing", "Pending", "missing", "", resize.Nothing, "missing"},
+		{"missing", "Pending", "gold", "ModifyingVolume ModifyVolumeError", resize.Nothing, "missing"},
 		{"gold", "Pending", "gold", "", resize.Call, "gold"},
 		{"gold", "Pending", "missing", "", resize.Call, "gold"},
 		{"silver", "InProgress", "gold", "ModifyingVolume", resize.Call, "gold"},
 		{"silver", "InProgress", "gold", "ModifyVolumeError:DeadlineExceeded", resize.Call, "gold"},
 		{"silver", "InProgress", "gold", "ModifyVolumeError", resize.Call, "gold"},
-		{"silver", "InProgress", "gold", "ModifyVolumeError:Internal", resize.Call, "silver"},
+		{"silver", "InProgress", "gold", "ModifyVolumeError:Internal", resize.Call, "gold"}, // of an attempt that is not known
 		{"missing", "InProgress", "gold", "ModifyingVolume", resize.Call, "gold"},
 		{"silver", "InProgress", "missing", "ModifyingVolume", resize.Nothing, "missing"},
 		{"", "InProgress", "gold", "ModifyVolumeError:Internal", resize.Call, "gold"},

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/csistate/csistate/internal/csi"
@@ -38,6 +37,22 @@ type Resizer struct {
 	PrepareExpand func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ExpandFunc, error)
 	PrepareModify func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ModifyFunc, error)
 
+	// Translate, if set, returns the CSI form of a migrated in-tree PV, and must not change pv. It is called
+	// if Kubernetes has named Driver on the PVC or the PV. The functions above then get what it returns.
+	Translate func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error)
+
+	// UsedByPod, if set, reports whether a Pod uses the PVC, from a cache. While one does, an expansion is
+	// held back if the driver has refused it as [InUse], or if Offline says that it would. Queue the PVC when
+	// the Pod stops.
+	UsedByPod func(pvc *corev1.PersistentVolumeClaim) bool
+	Offline   bool
+
+	// Events, if set, gets the upstream resizer's Events on the PVC, with their reasons: when a call begins,
+	// when its success is recorded, and for each error, even one that may still be running.
+	Events EventRecorder
+	// SlowRetry is the wait before an infeasible size or class is tried again. Zero means five minutes.
+	SlowRetry time.Duration
+
 	// Timeout and Term, which may be nil, are those of each [preconditions.Call].
 	Timeout time.Duration
 	Term    *preconditions.Term
@@ -49,147 +64,86 @@ type ExpandFunc = func(ctx context.Context, attempt Attempt) (size resource.Quan
 // A ModifyFunc calls ControllerModifyVolume.
 type ModifyFunc = func(ctx context.Context, attempt Attempt, parameters map[string]string) error
 
-// Expand makes one attempt at the expansion that [PlanExpansion] asks for, in three requests, and
-// returns the latest copy of the claim. If none is due, it calls [DropPreResizeCapacity]. A driver's
-// error comes back as a [*Failure], and a call that was not sent as [preconditions.IsNotSent].
-// Retry any error with backoff; the claim may then be nil.
-//
-// RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
-func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
-	if !exactlyOne(r.ExpandVolume != nil, r.NodeOnly, r.PrepareExpand != nil) {
-		return nil, errors.New("the Resizer needs either ExpandVolume or NodeOnly, or PrepareExpand alone")
-	}
-	if ours, err := r.owns(pvcs, pvs, pvc, pv); !ours {
-		return pvc, err
-	}
-	if PlanExpansion(pvc, pv, r.NodeOnly).Action != Call {
-		_, err := DropPreResizeCapacity(ctx, pvs, pvc, pv)
-		return pvc, err
-	}
+// An operation is the arguments of one reconcile.
+type operation struct {
+	Resizer
+	pvcs ClaimClient
+	pvs  VolumeClient
+	pvc  *corev1.PersistentVolumeClaim
+	pv   *corev1.PersistentVolume
 
-	var (
-		attempt  Attempt
-		size     resource.Quantity
-		nodeStep bool
-	)
-	expand := r.ExpandVolume
-	if r.NodeOnly {
-		expand = leaveToTheNode
-	}
-	err := preconditions.Call{
-		Timeout: r.Timeout,
-		Term:    r.Term,
-		Prepare: func(ctx context.Context) (err error) {
-			if expand == nil {
-				expand, err = r.PrepareExpand(ctx, pvc, pv)
-			}
-			return csi.Prepared(expand != nil, err)
-		},
-		Authorize: func(ctx context.Context) (err error) {
-			attempt, err = BeginExpansion(ctx, pvcs, pvs, pvc, pv, r.NodeOnly)
-			return err
-		},
-		Send: func(ctx context.Context) (err error) {
-			size, nodeStep, err = expand(ctx, attempt)
-			return err
-		},
-	}.Do(ctx)
+	atOnce bool // whether to leave out the wait for a slow retry
+}
+
+func (o operation) check() error {
 	switch {
-	case preconditions.IsSuperseded(err): // the live volume shows that none is due
-		return pvc, nil
-	case preconditions.IsNotSent(err):
-		return nil, fmt.Errorf("expand %s: %w", object.Describe(pvc), err)
+	case o.pvcs == nil || o.pvs == nil:
+		return errors.New("a client is nil")
+	case o.Timeout <= 0:
+		return fmt.Errorf("the Resizer's Timeout must be positive, not %v", o.Timeout)
+	case o.SlowRetry < 0:
+		return fmt.Errorf("the Resizer's SlowRetry must not be negative, as %v is", o.SlowRetry)
+	case o.Offline && o.UsedByPod == nil:
+		return errors.New("the Resizer needs UsedByPod for Offline")
 	}
-	if err == nil {
-		if pvc, err = FinishExpansion(ctx, pvcs, pvs, attempt, size, nodeStep); !errors.Is(err, ErrTooSmall) {
-			return pvc, err
-		}
-	}
-	pvc, kind, recordErr := FailExpansion(ctx, pvcs, attempt, err)
-	return pvc, attempt.failed("expand", kind, err, recordErr)
+	return errors.Join(csi.CheckDriverName(o.Driver), object.Check(o.pvc, o.pv))
 }
 
-func leaveToTheNode(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) { //nolint:unparam // it is an ExpandFunc
-	return a.Size, true, nil
+// idle returns the result of a reconcile that does nothing.
+func (o operation) idle(why string, requeueAfter time.Duration) Result {
+	return Result{Claim: o.pvc, Plan: Plan{Reason: why}, RequeueAfter: requeueAfter}
 }
 
-// Modify makes one attempt at the modification that [PlanModification] asks for, in three requests,
-// and returns what [Resizer.Expand] would. If the class is missing, it marks the claim as pending:
-// call it again when a class is created.
-//
-// RBAC: as for [Resizer.Expand].
-func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
-	if !exactlyOne(r.ModifyVolume != nil, r.PrepareModify != nil) || r.CachedClass == nil {
-		return nil, errors.New("the Resizer needs ModifyVolume and CachedClass, or PrepareModify and CachedClass")
-	}
-	if ours, err := r.owns(pvcs, pvs, pvc, pv); !ours {
-		return pvc, err
-	}
-	class, err := r.class(PlanModification(pvc, pv, nil).Class)
-	if err != nil {
-		return nil, fmt.Errorf("modify %s: %w", object.Describe(pvc), err)
-	}
-	exists := func(string) bool { return class != nil }
-	if PlanModification(pvc, pv, exists).Action != Call {
-		return SkipModification(ctx, pvcs, pvc, pv, exists)
-	}
+const (
+	reasonOtherDriver  = "the volume is not this driver's"
+	reasonSlowRetry    = "the last attempt was infeasible, and the request is the same"
+	reasonUntranslated = "the volume is a migrated in-tree one, and this resizer cannot translate it"
+)
 
-	var attempt Attempt
-	modify := r.ModifyVolume
-	err = preconditions.Call{
-		Timeout: r.Timeout,
-		Term:    r.Term,
-		Prepare: func(ctx context.Context) (err error) {
-			if modify == nil {
-				modify, err = r.PrepareModify(ctx, pvc, pv)
-			}
-			return csi.Prepared(modify != nil, err)
-		},
-		Authorize: func(ctx context.Context) (err error) {
-			attempt, err = BeginModification(ctx, pvcs, pvc, pv, exists)
-			return err
-		},
-		Send: func(ctx context.Context) error { return modify(ctx, attempt, class.Parameters) },
-	}.Do(ctx)
-	if preconditions.IsNotSent(err) {
-		return nil, fmt.Errorf("modify %s: %w", object.Describe(pvc), err)
+// Kubernetes names the driver of a migrated in-tree volume in these annotations.
+const (
+	resizerAnnotation    = "volume.kubernetes.io/storage-resizer" // on the PVC
+	migratedToAnnotation = "pv.kubernetes.io/migrated-to"         // on the PV
+)
+
+// owns reports whether the PV is this driver's, as a CSI volume or a migrated one.
+func (o operation) owns() bool {
+	if o.pv.Spec.CSI != nil {
+		return o.pv.Spec.CSI.Driver == o.Driver
+	}
+	return o.pvc.Annotations[resizerAnnotation] == o.Driver || o.pv.Annotations[migratedToAnnotation] == o.Driver
+}
+
+// csiForm returns the PV as the caller's functions get it.
+func (o operation) csiForm() (*corev1.PersistentVolume, error) {
+	if o.pv.Spec.CSI != nil {
+		return o.pv, nil
+	}
+	translated, err := o.Translate(o.pv)
+	if err == nil && (translated == nil || translated.Spec.CSI == nil || translated.Spec.CSI.Driver != o.Driver) {
+		err = fmt.Errorf("the result is not a volume of the driver %q", o.Driver)
 	}
 	if err != nil {
-		pvc, kind, recordErr := FailModification(ctx, pvcs, attempt, err)
-		return pvc, attempt.failed("modify", kind, err, recordErr)
+		return nil, fmt.Errorf("translate %s: %w", object.Describe(o.pv), err)
 	}
-	return FinishModification(ctx, pvcs, pvs, attempt)
+	return translated, nil
 }
 
-// class returns the class with this name, or nil if there is none.
-func (r Resizer) class(name string) (*storagev1.VolumeAttributesClass, error) {
-	if name == "" {
-		return nil, nil
+// untranslatable returns the result for a migrated PV that this Resizer cannot serve, and tells the user.
+func (o operation) untranslatable(event string) (result Result, is bool) {
+	if o.pv.Spec.CSI != nil || o.Translate != nil {
+		return Result{}, false
 	}
-	switch class, err := r.CachedClass(name); {
-	case apierrors.IsNotFound(err):
-		return nil, nil
-	case err != nil:
-		return nil, fmt.Errorf("read VolumeAttributesClass %q: %w", name, object.Unrelated(err))
-	case class != nil && class.DriverName != r.Driver:
-		return nil, fmt.Errorf("VolumeAttributesClass %q belongs to the driver %q, not %q", name, class.DriverName, r.Driver)
-	default:
-		return class, nil
-	}
+	o.warn(o.pvc, event, errors.New(reasonUntranslated))
+	return o.idle(reasonUntranslated, 0), true
 }
 
-// owns checks the arguments, and reports whether pv is this driver's.
-func (r Resizer) owns(pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (bool, error) {
-	if pvcs == nil || pvs == nil {
-		return false, errors.New("a client is nil")
+// forDriver returns the attempt as the caller's function gets it.
+func (a Attempt) forDriver(csiForm *corev1.PersistentVolume) Attempt {
+	if a.Volume.Spec.CSI == nil {
+		a.Volume = csiForm
 	}
-	if r.Timeout <= 0 {
-		return false, fmt.Errorf("the Resizer's Timeout must be positive, not %v", r.Timeout)
-	}
-	if err := errors.Join(csi.CheckDriverName(r.Driver), object.Check(pvc, pv)); err != nil {
-		return false, err
-	}
-	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == r.Driver, nil
+	return a
 }
 
 func exactlyOne(set ...bool) bool {

@@ -1,7 +1,11 @@
 package resize
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +36,14 @@ func phase(pvc *corev1.PersistentVolumeClaim) corev1.ClaimResourceStatus {
 	return pvc.Status.AllocatedResourceStatuses[storage]
 }
 
+// isLeftover reports whether a PVC still says that it awaits the node, though that expansion has ended.
+func isLeftover(pvc *corev1.PersistentVolumeClaim) bool {
+	allocated, isAllocated := pvc.Status.AllocatedResources[storage]
+	p := phase(pvc)
+	return (p == nodePending || p == nodeInProgress) && isAllocated && !less(pvc.Status.Capacity[storage], allocated) &&
+		cmp.Or(condition(pvc, resizing), condition(pvc, fileSystemPending), condition(pvc, controllerError), condition(pvc, nodeError)) == nil
+}
+
 func condition(pvc *corev1.PersistentVolumeClaim, t corev1.PersistentVolumeClaimConditionType) *corev1.PersistentVolumeClaimCondition {
 	for i := range pvc.Status.Conditions {
 		if c := &pvc.Status.Conditions[i]; c.Type == t && c.Status != corev1.ConditionFalse {
@@ -42,6 +54,16 @@ func condition(pvc *corev1.PersistentVolumeClaim, t corev1.PersistentVolumeClaim
 }
 
 func less(a, b resource.Quantity) bool { return a.Cmp(b) < 0 }
+
+// checkSize returns an error for a size that CSI cannot express, and that would be stored as another.
+func checkSize(size resource.Quantity) error {
+	if size.CmpInt64(math.MaxInt64) > 0 {
+		return fmt.Errorf("%w: %.3g bytes", errTooLarge, size.AsApproximateFloat64())
+	}
+	return nil
+}
+
+var errTooLarge = errors.New("the size is more than a volume can have")
 
 // with returns a copy of m in which key has the value.
 func with[M ~map[K]V, K comparable, V any](m M, key K, value V) M {
@@ -74,14 +96,16 @@ func (d draft) setPhase(p corev1.ClaimResourceStatus) {
 	d.Status.AllocatedResourceStatuses = with(d.Status.AllocatedResourceStatuses, storage, p)
 }
 
+// set makes a condition true. A slow retry counts from the later of its two times.
 func (d draft) set(t corev1.PersistentVolumeClaimConditionType, reason, message string) {
+	now := metav1.Now()
 	if c := condition(d.PersistentVolumeClaim, t); c != nil {
-		c.Reason, c.Message = reason, message
+		c.Reason, c.Message, c.LastProbeTime = reason, message, now
 		return
 	}
 	d.drop(t)
 	d.Status.Conditions = append(d.Status.Conditions, corev1.PersistentVolumeClaimCondition{
-		Type: t, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), Reason: reason, Message: message,
+		Type: t, Status: corev1.ConditionTrue, LastTransitionTime: now, Reason: reason, Message: message,
 	})
 }
 

@@ -125,7 +125,33 @@ func TestADriverThatExpandsOnlyOnTheNode(t *testing.T) {
 	require.Error(t, r.ExpandOnNode(fixture.StatusError(drivererr.OutOfRange)))
 	r.Request("2Gi")
 	require.NoError(t, errors.Join(r.Expand(), r.ExpandOnNode(nil)))
-	r.Expect("[node:9Gi node:2Gi]", "pv=9Gi claim=2Gi")
+	r.Expect("[node:9Gi node:2Gi]", "pv=2Gi claim=2Gi")
+}
+
+func TestARecoveryLowersTheVolumeAfterACrash(t *testing.T) {
+	r, _ := rig(t)
+	r.NodeOnly()
+	r.Request("9Gi")
+	require.NoError(t, r.Expand())
+	require.Error(t, r.ExpandOnNode(fixture.StatusError(drivererr.OutOfRange)))
+	r.Request("2Gi")
+	fixture.Must(resize.BeginExpansion(t.Context(), r.PVCs, r.PVs, r.PVC(), r.PV(), true))
+	require.NoError(t, r.Expand())
+	assert.Equal(t, "2Gi", r.PV().Spec.Capacity.Storage().String())
+}
+
+func TestOnlyTheCurrentAttemptSetsANodeOnlyVolume(t *testing.T) {
+	r, _ := rig(t)
+	r.NodeOnly()
+	r.Request("9Gi")
+	late := fixture.Must(resize.BeginExpansion(t.Context(), r.PVCs, r.PVs, r.PVC(), r.PV(), true))
+	require.NoError(t, r.Expand())
+	require.Error(t, r.ExpandOnNode(fixture.StatusError(drivererr.OutOfRange)))
+	r.Request("2Gi")
+	require.NoError(t, r.Expand())
+
+	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(resize.FinishExpansion(t.Context(), r.PVCs, r.PVs, late, late.Size, true))))
+	assert.Equal(t, "2Gi", r.PV().Spec.Capacity.Storage().String())
 }
 
 func TestADriverThatExpandsOnlyOffline(t *testing.T) {

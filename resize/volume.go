@@ -14,14 +14,25 @@ import (
 // preResizeAnnotation holds the size that the file system had when a node step became owed.
 const preResizeAnnotation = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
-// growVolume records a new size, and a node step if one is owed, in one write. Neither figure falls.
-func growVolume(ctx context.Context, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolume, error) {
+// resizeVolume records a new size, and a node step if one is pending, in one write. The capacity falls
+// only when a driver that expands only on the node recovers at a lower size.
+func resizeVolume(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolume, error) {
 	return preconditions.Reapply(ctx, pvs, attempt.Volume, func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 		if why := unbound(attempt.Claim, pv); why != "" {
 			return nil, superseded(attempt.Claim, why)
 		}
+		capacity := pv.Spec.Capacity[storage]
+		if attempt.nodeOnly && pv != attempt.Volume && !capacity.Equal(size) { // only the current attempt may set it
+			pvc, err := preconditions.Refresh(ctx, pvcs, attempt.Claim)
+			if err != nil {
+				return nil, err
+			}
+			if !attempt.sameExpansion(pvc) {
+				return nil, superseded(pvc, "it has moved on from this attempt")
+			}
+		}
 		updated := *pv
-		if less(pv.Spec.Capacity[storage], size) {
+		if less(capacity, size) || attempt.nodeOnly && (attempt.recovers || nodeStepOwed(attempt.Claim, pv)) {
 			updated.Spec.Capacity = with(pv.Spec.Capacity, storage, size)
 		}
 		if nodeStep && !nodeStepOwed(attempt.Claim, pv) {

@@ -15,6 +15,7 @@ type Code uint32
 const (
 	None               Code = 0
 	Canceled           Code = 1
+	Unknown            Code = 2
 	InvalidArgument    Code = 3
 	DeadlineExceeded   Code = 4
 	NotFound           Code = 5

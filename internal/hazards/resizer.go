@@ -29,8 +29,10 @@ func Resizer(t *testing.T, c Cluster) {
 		t.Run(name, func(t *testing.T) { play(t, NewResizeRig(t, c)) })
 	}
 	expansions(run)
+	sharedOnAnyVersion(run)
 	if !c.Old {
 		recoveries(run)
+		shared(run)
 		modifications(run)
 	}
 }

@@ -62,6 +62,17 @@ func NewResizeRig(t *testing.T, c Cluster) *ResizeRig {
 	return r
 }
 
+// NodeOnly makes the driver one that has no ControllerExpandVolume.
+func (r *ResizeRig) NodeOnly() { r.Resizer.ExpandVolume, r.Resizer.NodeOnly = nil, true }
+
+// ReadWriteMany gives the rig another PVC, with that access mode.
+func (r *ResizeRig) ReadWriteMany() {
+	r.Name += "-shared"
+	fixture.BoundClaim(r.Admin, r.Name, func(pv *corev1.PersistentVolume) {
+		pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	})
+}
+
 // PVC returns the live claim.
 func (r *ResizeRig) PVC() *corev1.PersistentVolumeClaim { return fixture.Get(r.PVCs, r.Name) }
 

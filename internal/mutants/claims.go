@@ -15,7 +15,7 @@ func claimStoreGuards() []mutant {
 		{"a store's conflict reads as stale", "claims/store.go", "metav1.StatusReasonConflict", "metav1.StatusReasonUnknown"},
 		off("a newer format is left alone", "claims/format.go", "s.Version > formatVersion"),
 		cut("room for every release", "claims/format.go", "size += len(`,\"release\":\"\"`) + idLength"),
-		cut("the ledger's attributes stay out of the record", "claims/format.go", "plain[i].Attributes = c.ownAttributes()"),
+		{"the ledger's attributes stay out of the record", "claims/format.go", "= c.ownAttributes()", "= c.Attributes"},
 		off("the label in the reply", "claims/configmap_put.go", "cm.Labels[driverLabel] != s.driver"),
 		off("the record in the reply", "claims/configmap_put.go", "cm.Data[recordKey] != data[recordKey]"),
 		off("the ledger's attributes in the reply", "claims/configmap_put.go", "cm.Data[ledgerKey] != data[ledgerKey]"),
@@ -59,7 +59,7 @@ func watcherGuards() []mutant {
 	return []mutant{
 		{"the sweep at start", "claims/term.go", "t.sweep(ctx);", "error(nil);"},
 		cut("subscribing before the sweep", "claims/term.go", "\t<-tried\n"),
-		{"a release's backoff", "claims/look.go", "return !now.Before(l.due)", "return true"},
+		{"a release's backoff", "claims/look.go", "Add(t.backoff.When(volume))", "Add(time.Second)"},
 		{"only a changed claim is checked", "claims/look.go", "return todo.sweep", "return true"},
 		cut("a mounted volume is looked at again", "claims/look.go", " || it.inUse"),
 		off("a release belongs to its caller", "claims/releaser.go", "!r.sightings.passed(known.abandoned)"),

@@ -55,7 +55,7 @@ func main() {
 // tests returns the package whose tests must notice.
 func (m mutant) tests() string {
 	switch dir := filepath.Dir(m.file); dir {
-	case "internal/object", "internal/stopwatch":
+	case "internal/mergepatch", "internal/object", "internal/stopwatch":
 		return "./preconditions"
 	case "internal/csi":
 		return "./attach"

@@ -23,6 +23,7 @@ var (
 	backendSocket   = flag.String("backend", "", "Socket of the storage array. The default is one in this process.")
 	claimsNamespace = flag.String("claims-namespace", "", "Namespace for a ledger of claims. Without it the driver needs no API server.")
 	nodeExpansion   = flag.Bool("node-expansion", false, "Ask for a node step after each expansion.")
+	nodeOnly        = flag.Bool("node-only-expansion", false, "Leave all expansion to the node.")
 )
 
 func main() { sidecar.Main(15*time.Second, run) }

@@ -51,6 +51,9 @@ func (*plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES, csi.ControllerServiceCapability_RPC_PUBLISH_READONLY,
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 	} {
+		if *nodeOnly && rpc == csi.ControllerServiceCapability_RPC_EXPAND_VOLUME {
+			continue
+		}
 		reply.Capabilities = append(reply.Capabilities, &csi.ControllerServiceCapability{
 			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
 		})

@@ -114,9 +114,9 @@ func (s *site) measureResize(op string, count int, patch string, done func(corev
 // resizerInformers is how many kinds the resizer watches.
 func (p *plane) resizerInformers() int {
 	if p.old {
-		return 2
+		return 3
 	}
-	return 3
+	return 4
 }
 
 // ageLease creates the attacher's Lease, free, and waits until a new leader need not. Such is the

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
 
 	"github.com/csistate/csistate/examples/cluster/internal/sidecar"
 	"github.com/csistate/csistate/resize"
@@ -21,14 +20,13 @@ import (
 type loops struct {
 	options *sidecar.Options
 	client  kubernetes.Interface
-	events  record.EventRecorder
 	pvcs    corelisters.PersistentVolumeClaimLister
 	pvs     corelisters.PersistentVolumeLister
 }
 
-type operation func(context.Context, resize.ClaimClient, resize.VolumeClient, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error)
+type operation func(context.Context, resize.ClaimClient, resize.VolumeClient, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (resize.Result, error)
 
-func (l loops) queue(operate operation, failedReason string) (queue *sidecar.Queue) {
+func (l loops) queue(operate operation) (queue *sidecar.Queue) {
 	queue = l.options.NewQueue(func(ctx context.Context, key string) error {
 		namespace, name, _ := cache.SplitMetaNamespaceKey(key)
 		pvc, _ := l.pvcs.PersistentVolumeClaims(namespace).Get(name)
@@ -39,30 +37,16 @@ func (l loops) queue(operate operation, failedReason string) (queue *sidecar.Que
 		if err != nil {
 			return err
 		}
-		after, err := operate(ctx, l.client.CoreV1().PersistentVolumeClaims(namespace), l.client.CoreV1().PersistentVolumes(), pvc, pv)
-
-		var failure *resize.Failure
-		if errors.As(err, &failure) {
-			l.events.Event(pvc, corev1.EventTypeWarning, failedReason, failure.Error())
-			if failure.Kind == resize.Infeasible { // an edit of the claim still brings it back at once
-				queue.AddAfter(key, l.options.RetryMax)
-				return nil
-			}
-		} else if err == nil && after.ResourceVersion != pvc.ResourceVersion {
-			l.announce(pvc, after)
+		result, err := operate(ctx, l.client.CoreV1().PersistentVolumeClaims(namespace), l.client.CoreV1().PersistentVolumes(), pvc, pv)
+		klog.V(4).InfoS("Reconciled", "pvc", key, "done", result.Done, "reason", result.Plan.Reason)
+		if result.RequeueAfter > 0 {
+			klog.V(2).InfoS("Will look again", "pvc", key, "after", result.RequeueAfter, "reason", result.Plan.Reason, "err", err)
+			queue.AddAfter(key, result.RequeueAfter)
+			return nil
 		}
 		return err
 	})
 	return queue
-}
-
-func (l loops) announce(before, after *corev1.PersistentVolumeClaim) {
-	switch status := after.Status; {
-	case !status.Capacity.Storage().Equal(*before.Status.Capacity.Storage()):
-		l.events.Eventf(after, corev1.EventTypeNormal, "VolumeResizeSuccessful", "Expanded to %v", status.Capacity.Storage())
-	case status.ModifyVolumeStatus != nil && status.ModifyVolumeStatus.Status == corev1.PersistentVolumeClaimModifyVolumePending:
-		l.events.Eventf(after, corev1.EventTypeNormal, "VolumeModify", "Waiting for the class %s", status.ModifyVolumeStatus.TargetVolumeAttributesClassName)
-	}
 }
 
 // claimOf returns the cached claim that pv names, or nil.

@@ -21,7 +21,10 @@ import (
 	"github.com/csistate/csistate/resize"
 )
 
-var workers = flag.Int("workers", 10, "How many claims are expanded at once, and how many are modified.")
+var (
+	workers     = flag.Int("workers", 10, "How many PVCs are expanded at once, and how many are modified.")
+	handleInUse = flag.Bool("handle-volume-inuse-error", true, "Watch Pods, and retry an expansion that was refused as in use only when none uses the PVC.")
+)
 
 func main() { sidecar.Main(10*time.Second, run) }
 
@@ -43,13 +46,16 @@ func run(ctx context.Context, o *sidecar.Options) error {
 	}
 	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: eventClient.CoreV1().Events("")})
-	d := driver{connection, events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "external-resizer " + connection.Name})}
+	d := driver{connection}
 
 	informers := o.Informers(client)
 	pvcs, pvs := informers.Core().V1().PersistentVolumeClaims(), informers.Core().V1().PersistentVolumes()
 	classes := informers.Storage().V1().VolumeAttributesClasses()
-	l := loops{options: o, client: client, events: d.events, pvcs: pvcs.Lister(), pvs: pvs.Lister()}
-	resizer := resize.Resizer{Driver: d.Name, Timeout: o.Timeout, Term: o.Term}
+	l := loops{options: o, client: client, pvcs: pvcs.Lister(), pvs: pvs.Lister()}
+	resizer := resize.Resizer{
+		Driver: d.Name, Timeout: o.Timeout, Term: o.Term, SlowRetry: o.RetryMax,
+		Events: events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "external-resizer " + d.Name}),
+	}
 	var queues []*sidecar.Queue
 
 	if d.Can[csi.ControllerServiceCapability_RPC_EXPAND_VOLUME] {
@@ -57,8 +63,16 @@ func run(ctx context.Context, o *sidecar.Options) error {
 	} else if resizer.NodeOnly, err = d.ExpandsVolumes(ctx); err != nil {
 		return err
 	}
+	var expansions *sidecar.Queue
+	if resizer.PrepareExpand != nil && *handleInUse {
+		resizer.UsedByPod, err = watchPods(informers.Core().V1().Pods().Informer(), func(key string) { expansions.Add(key) })
+		if err != nil {
+			return err
+		}
+	}
 	if resizer.PrepareExpand != nil || resizer.NodeOnly {
-		queues = append(queues, l.queue(resizer.Expand, expandFailed))
+		expansions = l.queue(resizer.ReconcileExpansion)
+		queues = append(queues, expansions)
 	}
 
 	served, err := client.Discovery().ServerResourcesForGroupVersion(storagev1.SchemeGroupVersion.String())
@@ -67,7 +81,7 @@ func run(ctx context.Context, o *sidecar.Options) error {
 	}
 	if d.Can[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] && serves(served, "volumeattributesclasses") {
 		resizer.PrepareModify, resizer.CachedClass = d.prepareModify, classes.Lister().Get
-		modifications := l.queue(resizer.Modify, modifyFailed)
+		modifications := l.queue(resizer.ReconcileModification)
 		queues = append(queues, modifications)
 		err = sidecar.OnChange(classes.Informer(), func(old, class *storagev1.VolumeAttributesClass) {
 			if old == nil {

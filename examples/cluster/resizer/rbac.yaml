@@ -15,7 +15,7 @@ rules:
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [persistentvolumeclaims]
+    resources: [persistentvolumeclaims, pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]

@@ -1,0 +1,45 @@
+package resize
+
+import (
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// An EventRecorder is the part of client-go's record.EventRecorder that a [Resizer] calls. It must not block.
+type EventRecorder interface {
+	Event(object runtime.Object, eventtype, reason, message string)
+}
+
+// The reasons of the upstream resizer's Events.
+const (
+	eventExpanding    = "Resizing"
+	eventNodeStep     = "FileSystemResizeRequired"
+	eventExpanded     = "VolumeResizeSuccessful"
+	eventExpandFailed = "VolumeResizeFailed"
+	eventModifying    = "VolumeModify"
+	eventModified     = "VolumeModifySuccessful"
+	eventModifyFailed = "VolumeModifyFailed"
+)
+
+func (r Resizer) announce(pvc *corev1.PersistentVolumeClaim, reason, message string) {
+	if r.Events != nil {
+		r.Events.Event(pvc, corev1.EventTypeNormal, reason, message)
+	}
+}
+
+// warn shows an error to the user, unless it says only that the PVC has changed or gone.
+func (r Resizer) warn(pvc *corev1.PersistentVolumeClaim, reason string, err error) {
+	var failure *Failure
+	switch {
+	case r.Events == nil, err == nil:
+	case errors.As(err, &failure):
+		r.Events.Event(pvc, corev1.EventTypeWarning, reason, drivererr.Message(failure))
+	case !preconditions.IsStale(err) && !preconditions.IsSuperseded(err) && !preconditions.IsGone(err) && !preconditions.IsReplaced(err):
+		r.Events.Event(pvc, corev1.EventTypeWarning, reason, drivererr.Message(err))
+	}
+}

@@ -1,0 +1,141 @@
+package resize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/csistate/csistate/internal/csi"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions"
+)
+
+// ReconcileExpansion makes one attempt at the expansion that [PlanExpansion] asks for, in three requests.
+// If none is due, it calls [DropPreResizeCapacity]. A size that was infeasible and is still the requested
+// one waits for SlowRetry; any other is tried at once.
+//
+// A driver's error comes back as a [*Failure], and a call that was not sent as [preconditions.IsNotSent].
+// Reconcile again after Result.RequeueAfter if that is set, and otherwise after an error, with backoff.
+//
+// RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
+func (r Resizer) ReconcileExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Result, error) {
+	return operation{Resizer: r, pvcs: pvcs, pvs: pvs, pvc: pvc, pv: pv}.expand(ctx)
+}
+
+// Expand is [Resizer.ReconcileExpansion] for a caller that decides by itself when to retry an infeasible
+// size. It returns only the latest copy of the PVC, which after an error may be nil.
+//
+// RBAC: as for ReconcileExpansion.
+func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
+	result, err := operation{Resizer: r, pvcs: pvcs, pvs: pvs, pvc: pvc, pv: pv, atOnce: true}.expand(ctx)
+	return result.Claim, err
+}
+
+func (o operation) expand(ctx context.Context) (Result, error) {
+	if !exactlyOne(o.ExpandVolume != nil, o.NodeOnly, o.PrepareExpand != nil) {
+		return Result{}, errors.New("the Resizer needs either ExpandVolume or NodeOnly, or PrepareExpand alone")
+	}
+	if err := o.check(); err != nil {
+		return Result{Claim: o.pvc}, err
+	}
+	if !o.owns() {
+		return o.idle(reasonOtherDriver, 0), nil
+	}
+	plan := PlanExpansion(o.pvc, o.pv, o.NodeOnly)
+	if plan.Action != Call {
+		_, err := DropPreResizeCapacity(ctx, o.pvs, o.pvc, o.pv)
+		return Result{Claim: o.pvc, Plan: plan}, err
+	}
+	if result, is := o.untranslatable(eventExpandFailed); is {
+		return result, nil
+	}
+	if left := o.slowRetryIn(o.pvc, resizing, controllerError, nodeError); left > 0 && !o.atOnce && expansionRepeats(o.pvc, plan) {
+		return o.idle(reasonSlowRetry, left), nil
+	}
+	if o.heldBackByPod() {
+		const why = "the driver expands only a volume that is not in use, and a Pod uses this one"
+		o.warn(o.pvc, eventExpandFailed, errors.New(why))
+		return o.idle(why, o.slowRetry()), nil
+	}
+
+	result, err := o.attemptExpansion(ctx, plan)
+	o.warn(o.pvc, eventExpandFailed, err)
+	if err != nil && result.Claim != nil && expansionRepeats(result.Claim, PlanExpansion(result.Claim, o.pv, o.NodeOnly)) {
+		result.RequeueAfter = o.slowRetry()
+	}
+	return result, err
+}
+
+func (o operation) heldBackByPod() bool {
+	failure := condition(o.pvc, controllerError)
+	refused := failure != nil && drivererr.Named(failure.Reason) == drivererr.FailedPrecondition
+	return !o.NodeOnly && o.UsedByPod != nil && (o.Offline || refused) && o.UsedByPod(o.pvc)
+}
+
+func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, error) {
+	var (
+		attempt  Attempt
+		csiForm  *corev1.PersistentVolume
+		size     resource.Quantity
+		nodeStep bool
+	)
+	expand := o.ExpandVolume
+	if o.NodeOnly {
+		expand = leaveToTheNode
+	}
+	err := preconditions.Call{
+		Timeout: o.Timeout,
+		Term:    o.Term,
+		Prepare: func(ctx context.Context) (err error) {
+			if csiForm, err = o.csiForm(); err == nil && expand == nil {
+				expand, err = o.PrepareExpand(ctx, o.pvc, csiForm)
+			}
+			return csi.Prepared(expand != nil, err)
+		},
+		Authorize: func(ctx context.Context) (err error) {
+			if attempt, err = BeginExpansion(ctx, o.pvcs, o.pvs, o.pvc, o.pv, o.NodeOnly); err == nil {
+				o.announce(attempt.Claim, eventExpanding, "Expanding to "+attempt.Size.String())
+			}
+			return err
+		},
+		Send: func(ctx context.Context) (err error) {
+			size, nodeStep, err = expand(ctx, attempt.forDriver(csiForm))
+			return err
+		},
+	}.Do(ctx)
+	switch {
+	case preconditions.IsSuperseded(err):
+		return o.idle("the live volume shows that no call is due", 0), nil
+	case preconditions.IsNotSent(err):
+		return Result{Plan: plan}, fmt.Errorf("expand %s: %w", object.Describe(o.pvc), err)
+	}
+
+	plan.Size = attempt.Size
+	if err == nil {
+		var pvc *corev1.PersistentVolumeClaim
+		if pvc, err = FinishExpansion(ctx, o.pvcs, o.pvs, attempt, size, nodeStep); err == nil {
+			o.announceExpansion(pvc)
+		}
+		if !isBadAnswer(err) {
+			return Result{Claim: pvc, Plan: plan, Done: err == nil}, err
+		}
+	}
+	pvc, kind, recordErr := FailExpansion(ctx, o.pvcs, attempt, err)
+	return Result{Claim: pvc, Plan: plan}, attempt.failed("expand", kind, err, recordErr)
+}
+
+func (o operation) announceExpansion(pvc *corev1.PersistentVolumeClaim) {
+	if awaitsNode(pvc) {
+		o.announce(pvc, eventNodeStep, "The node must expand the file system")
+	} else {
+		o.announce(pvc, eventExpanded, "Expanded to "+pvc.Status.Capacity.Storage().String())
+	}
+}
+
+func leaveToTheNode(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) { //nolint:unparam // it is an ExpandFunc
+	return a.Size, true, nil
+}

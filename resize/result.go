@@ -1,0 +1,51 @@
+package resize
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// A Result says what a reconcile did, or why it did nothing. It is valid with an error too.
+type Result struct {
+	// Claim is the latest copy of the PVC. After an error it may be nil.
+	Claim *corev1.PersistentVolumeClaim
+	// Plan is what was attempted. With the action [Nothing], its Reason says why nothing was.
+	Plan Plan
+	// Done says that the plan was carried out and recorded. An expansion may still await the node.
+	Done bool
+	// RequeueAfter, if it is not zero, is when to reconcile again. It stands in for the queue's backoff,
+	// which any other error gets.
+	RequeueAfter time.Duration
+}
+
+func (r Resizer) slowRetry() time.Duration { return cmp.Or(r.SlowRetry, 5*time.Minute) }
+
+// expansionRepeats reports whether a plan is to try again a size that was infeasible and is still requested.
+func expansionRepeats(pvc *corev1.PersistentVolumeClaim, plan Plan) bool {
+	return plan.Action == Call && (phase(pvc) == controllerInfeasible || phase(pvc) == nodeInfeasible) &&
+		allocatedIs(pvc, plan.Size) && plan.Size.Equal(pvc.Spec.Resources.Requests[storage])
+}
+
+// modificationRepeats is expansionRepeats for a class.
+func modificationRepeats(pvc *corev1.PersistentVolumeClaim, plan Plan) bool {
+	last := pvc.Status.ModifyVolumeStatus
+	return plan.Action == Call && last != nil && last.Status == corev1.PersistentVolumeClaimModifyVolumeInfeasible &&
+		last.TargetVolumeAttributesClassName == plan.Class
+}
+
+// slowRetryIn returns how much of the wait for a slow retry is left. It counts from the times on the
+// conditions, so neither a resync nor a restart cuts it short. A time in the future is another clock's.
+func (r Resizer) slowRetryIn(pvc *corev1.PersistentVolumeClaim, types ...corev1.PersistentVolumeClaimConditionType) (left time.Duration) {
+	for _, t := range types {
+		if c := condition(pvc, t); c != nil {
+			for _, at := range []time.Time{c.LastProbeTime.Time, c.LastTransitionTime.Time} {
+				if age := time.Since(at); age > -r.slowRetry() && age < r.slowRetry() {
+					left = max(left, r.slowRetry()-max(age, 0))
+				}
+			}
+		}
+	}
+	return left
+}

@@ -1,0 +1,242 @@
+package resize_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/resize"
+)
+
+// A fork reconciles a rig's PVC, and keeps the Events.
+type fork struct {
+	*hazards.ResizeRig
+	events []string
+}
+
+func (f *fork) Event(_ runtime.Object, eventtype, reason, message string) {
+	f.events = append(f.events, eventtype+" "+reason+": "+message)
+}
+
+func (f *fork) taken() (events []string) {
+	events, f.events = f.events, nil
+	return events
+}
+
+func describe(result resize.Result, err error) string {
+	text := fmt.Sprintf("done=%t failed=%t requeue=%v", result.Done, err != nil, result.RequeueAfter)
+	if result.Plan.Action == resize.Nothing {
+		text += ": " + result.Plan.Reason
+	}
+	return text
+}
+
+func (f *fork) expand() string {
+	return describe(f.Resizer.ReconcileExpansion(f.T.Context(), f.PVCs, f.PVs, f.PVC(), f.PV()))
+}
+
+func (f *fork) modify() string {
+	return describe(f.Resizer.ReconcileModification(f.T.Context(), f.PVCs, f.PVs, f.PVC(), f.PV()))
+}
+
+func withFork(t *testing.T, test func(*testing.T, *fork)) {
+	synctest.Test(t, func(t *testing.T) {
+		r, _ := rig(t)
+		f := &fork{ResizeRig: r}
+		f.Resizer.Events = f
+		test(t, f)
+	})
+}
+
+const (
+	done        = "done=true failed=false requeue=0s"
+	withBackoff = "done=false failed=true requeue=0s"
+	slowly      = "done=false failed=true requeue=5m0s"
+)
+
+func idle(requeueAfter time.Duration, why string) string {
+	return fmt.Sprintf("done=false failed=false requeue=%v: %s", requeueAfter, why)
+}
+
+func TestAResultAndItsEvents(t *testing.T) {
+	withFork(t, func(t *testing.T, f *fork) {
+		assert.Equal(t, idle(0, "the claim has the size that it asks for"), f.expand())
+		assert.Equal(t, idle(0, "the claim asks for no class"), f.modify())
+		assert.Empty(t, f.taken())
+
+		f.Request("2Gi")
+		f.RequestClass("gold")
+		f.Err = fixture.StatusError(drivererr.ResourceExhausted)
+		assert.Equal(t, []string{withBackoff, withBackoff}, []string{f.expand(), f.modify()})
+		f.Err = nil
+		assert.Equal(t, []string{done, done}, []string{f.expand(), f.modify()})
+		f.Request("3Gi")
+		f.NodeStep = true
+		assert.Equal(t, done, f.expand())
+		assert.Equal(t, []string{
+			"Normal Resizing: Expanding to 2Gi",
+			"Warning VolumeResizeFailed: rpc error: ResourceExhausted (may still be running)",
+			"Normal VolumeModify: Applying the class " + f.Name + "-gold",
+			"Warning VolumeModifyFailed: rpc error: ResourceExhausted (may still be running)",
+			"Normal Resizing: Expanding to 2Gi",
+			"Normal VolumeResizeSuccessful: Expanded to 2Gi",
+			"Normal VolumeModify: Applying the class " + f.Name + "-gold",
+			"Normal VolumeModifySuccessful: Applied the class " + f.Name + "-gold",
+			"Normal Resizing: Expanding to 3Gi",
+			"Normal FileSystemResizeRequired: The node must expand the file system",
+		}, f.taken())
+
+		f.Resizer.Driver = "other.example.com"
+		assert.Equal(t, idle(0, "the volume is not this driver's"), f.expand())
+	})
+}
+
+func TestR16ARetryIsSlowOnlyWhileItsTargetIsWanted(t *testing.T) {
+	const waiting = "the last attempt was infeasible, and the request is the same"
+	withFork(t, func(t *testing.T, f *fork) {
+		f.Request("10Gi")
+		f.RequestClass("gold")
+		f.Err = fixture.StatusError(drivererr.InvalidArgument)
+		for range 2 {
+			assert.Equal(t, []string{slowly, slowly}, []string{f.expand(), f.modify()})
+			time.Sleep(time.Minute)
+			assert.Equal(t, idle(4*time.Minute, waiting), f.expand(), "a resync or a restart does not cut it short")
+			assert.Equal(t, idle(4*time.Minute, waiting), f.modify())
+			time.Sleep(4 * time.Minute)
+		}
+
+		f.DuringCall = func() { f.Request("5Gi") }
+		assert.Equal(t, withBackoff, f.expand())
+		f.DuringCall = func() { f.RequestClass("silver") }
+		assert.Equal(t, withBackoff, f.modify())
+		f.Err = nil
+		assert.Equal(t, []string{done, done}, []string{f.expand(), f.modify()})
+		f.Expect("[10Gi gold 10Gi gold 10Gi gold 5Gi silver]", "pv=5Gi claim=5Gi silver silver")
+	})
+}
+
+func TestASizeThatTheNodeFindsInfeasibleIsRetriedSlowly(t *testing.T) {
+	withFork(t, func(t *testing.T, f *fork) {
+		f.NodeOnly()
+		f.Request("10Gi")
+		for range 2 {
+			assert.Equal(t, done, f.expand())
+			require.Error(t, f.ExpandOnNode(fixture.StatusError(drivererr.OutOfRange)))
+			assert.Contains(t, f.expand(), "requeue=5m0s")
+			time.Sleep(5 * time.Minute)
+		}
+	})
+}
+
+func TestATimeFromAnotherClockHoldsUpNoRetry(t *testing.T) {
+	withFork(t, func(t *testing.T, f *fork) {
+		f.Request("10Gi")
+		f.Err = fixture.StatusError(drivererr.OutOfRange)
+		f.expand()
+		pvc := f.PVC()
+		pvc.Status.Conditions[0].LastTransitionTime = metav1.NewTime(time.Now().Add(24 * time.Hour))
+		fixture.Must(f.PVCs.UpdateStatus(t.Context(), pvc, metav1.UpdateOptions{}))
+		assert.Equal(t, slowly, f.expand())
+	})
+}
+
+func TestAnOfflineExpansionIsHeldBackWhileAPodUsesThePVC(t *testing.T) {
+	held := idle(5*time.Minute, "the driver expands only a volume that is not in use, and a Pod uses this one")
+	withFork(t, func(t *testing.T, f *fork) {
+		used := true
+		f.Resizer.UsedByPod = func(*corev1.PersistentVolumeClaim) bool { return used }
+		f.Request("2Gi")
+		f.Err = fixture.StatusError(drivererr.FailedPrecondition)
+		assert.Equal(t, withBackoff, f.expand(), "the driver may expand online")
+		f.taken()
+		assert.Equal(t, held, f.expand())
+		assert.Len(t, f.taken(), 1)
+		used, f.Err = false, nil
+		assert.Equal(t, done, f.expand())
+
+		used, f.Resizer.Offline = true, true
+		f.Request("3Gi")
+		assert.Equal(t, held, f.expand())
+		f.Expect("[2Gi 2Gi]", "pv=2Gi claim=2Gi")
+	})
+}
+
+func TestR21AMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
+	const untranslated = "the volume is a migrated in-tree one, and this resizer cannot translate it"
+	withFork(t, func(t *testing.T, f *fork) {
+		f.Name = "in-tree"
+		fixture.BoundClaim(f.Admin, f.Name, func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}}
+		})
+		f.Request("2Gi")
+		f.RequestClass("gold")
+		assert.Equal(t, idle(0, "the volume is not this driver's"), f.expand())
+
+		before := f.PVC()
+		fixture.Patch(f.PVCs, f.Name, `{"metadata":{"annotations":{"volume.kubernetes.io/storage-resizer":"`+fixture.Driver+`"}}}`)
+		assert.True(t, resize.NeedsSync(before, f.PVC()))
+		assert.Equal(t, []string{idle(0, untranslated), idle(0, untranslated)}, []string{f.expand(), f.modify()})
+		assert.Equal(t, []string{"Warning VolumeResizeFailed: " + untranslated, "Warning VolumeModifyFailed: " + untranslated}, f.taken())
+
+		f.Resizer.Translate = func(*corev1.PersistentVolume) (*corev1.PersistentVolume, error) { return nil, errors.New("no zone") }
+		assert.Equal(t, withBackoff, f.expand())
+		assert.Contains(t, f.taken()[0], "no zone")
+
+		f.Resizer.Translate = func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+			pv = pv.DeepCopy()
+			pv.Spec.PersistentVolumeSource = fixture.VolumeSpec(pv.Spec.GCEPersistentDisk.PDName).PersistentVolumeSource
+			return pv, nil
+		}
+		f.Resizer.ExpandVolume = func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
+			f.Calls = append(f.Calls, a.Volume.Spec.CSI.VolumeHandle)
+			return a.Size, false, nil
+		}
+		assert.Equal(t, []string{done, done}, []string{f.expand(), f.modify()})
+		f.Expect("[disk gold]", "pv=2Gi claim=2Gi gold gold")
+		assert.Nil(t, f.PV().Spec.CSI)
+	})
+}
+
+func TestR21TheUserIsToldOfAClassThatCannotBeApplied(t *testing.T) {
+	withFork(t, func(t *testing.T, f *fork) {
+		fixture.Patch(f.PVCs, f.Name, fixture.RequestClass("missing"))
+		assert.Equal(t, done, f.modify())
+		assert.Equal(t, []string{`Warning VolumeModifyFailed: the VolumeAttributesClass "missing" does not exist`}, f.taken())
+
+		f.RequestClass("gold")
+		fixture.Patch(f.Admin.StorageV1().VolumeAttributesClasses(), f.Name+"-gold", `{"driverName":"other"}`)
+		assert.Equal(t, withBackoff+": ", f.modify())
+		assert.Contains(t, f.taken()[0], `belongs to the driver "other"`)
+	})
+}
+
+func TestR18ALaterNodeOnAnOldServer(t *testing.T) {
+	r := hazards.NewResizeRig(t, cluster(true))
+	r.ReadWriteMany()
+	r.NodeStep = true
+	r.Request("2Gi")
+	require.NoError(t, errors.Join(r.Expand(), r.ExpandOnNode(nil)))
+	onNodeWith := func(has string) string {
+		expand := func(_ context.Context, size resource.Quantity) error {
+			r.Calls = append(r.Calls, "later node:"+size.String())
+			return nil
+		}
+		return describe(resize.ReconcileOnNode(t.Context(), r.PVCs, r.PVC(), r.PV(), resource.MustParse(has), time.Minute, expand))
+	}
+	assert.Equal(t, done, onNodeWith("1Gi"))
+	assert.Equal(t, idle(0, "this node has the PVC's capacity"), onNodeWith("2Gi"))
+	r.Expect("[2Gi node:2Gi later node:2Gi]", "pv=2Gi claim=2Gi")
+}
