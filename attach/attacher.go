@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -113,7 +114,7 @@ func (a *Attacher) Republish(ctx context.Context, name string) error {
 //
 // RBAC: as for Reconcile.
 func (a *Attacher) ForceUnpublish(ctx context.Context, va *storagev1.VolumeAttachment) (Result, error) {
-	if err := object.Check(va); err != nil {
+	if err := cmp.Or(a.check(), object.Check(va)); err != nil {
 		return Result{}, err
 	}
 	if va.Spec.Attacher != a.Driver {
@@ -126,6 +127,8 @@ func (a *Attacher) callsDriver() bool { return a.Publish != nil || a.PreparePubl
 
 func (a *Attacher) check() error {
 	switch {
+	case a == nil:
+		return errors.New("the Attacher is nil")
 	case a.Attachments == nil, a.Volumes == nil:
 		return errors.New("the Attacher needs Attachments and Volumes")
 	case a.CachedAttachment == nil, a.CachedVolume == nil, a.CachedCSINode == nil:

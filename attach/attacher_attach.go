@@ -61,6 +61,9 @@ func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 	}
 	metav1.SetMetaDataAnnotation(&updated.ObjectMeta, nodeIDAnnotation, nodeID)
 	if r != nil {
+		if err := r.check(); err != nil {
+			return nil, fmt.Errorf("attach %s: %w", object.Describe(va), err)
+		}
 		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, recordAnnotation, r.encode())
 	}
 	written, err := preconditions.Patch(ctx, vas, va, updated)

@@ -44,7 +44,7 @@ func Compare(vas []*storagev1.VolumeAttachment, published map[string][]string,
 // Locate returns va's volume handle and its node's present ID from the caches, for [Compare]. Each is
 // empty if it is not known, and both are for another driver's object.
 func (a *Attacher) Locate(va *storagev1.VolumeAttachment) (handle, nodeID string) {
-	if va == nil || va.Spec.Attacher != a.Driver || a.CachedVolume == nil || a.CachedCSINode == nil {
+	if a == nil || va == nil || va.Spec.Attacher != a.Driver || a.CachedVolume == nil || a.CachedCSINode == nil {
 		return "", ""
 	}
 	t := a.target(va, nil)

@@ -1,11 +1,15 @@
 package attach
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/csistate/csistate/internal/csi"
 )
 
 // recordAnnotation holds a record as JSON. It is a stored format: testdata has each version.
@@ -20,6 +24,16 @@ type record struct {
 	SecretRef    *corev1.SecretReference `json:"secretRef,omitempty"`
 	NodeIDs      []string                `json:"nodeIDs"`
 	WasAttached  bool                    `json:"wasAttached,omitempty"`
+}
+
+// check returns an error for text that the record would store changed.
+func (r *record) check() error {
+	secret := ptr.Deref(r.SecretRef, corev1.SecretReference{})
+	return cmp.Or(
+		csi.CheckText("the volume handle", r.VolumeHandle),
+		csi.CheckText("the Secret", secret.Namespace, secret.Name),
+		csi.CheckText("the node ID", r.NodeIDs...),
+	)
 }
 
 // RecordedPublish returns what [BeginPublish] recorded on va for its detach.

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ type ControllerClient interface {
 //
 // RBAC: create, get, list, watch and delete on volumeattachments; get on nodes; patch on nodes/status.
 func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeClient, pv *corev1.PersistentVolume, node string) error {
-	if err := checkTarget(pv, node); err != nil {
+	if err := cmp.Or(t.checkMade(), checkTarget(pv, node)); err != nil {
 		return err
 	}
 	if vas == nil || nodes == nil {

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,8 +85,7 @@ func checkTarget(pv *corev1.PersistentVolume, node string) error {
 		return errors.New("PersistentVolume is nil")
 	case pv.Spec.CSI == nil || pv.Spec.CSI.VolumeHandle == "":
 		return fmt.Errorf("PersistentVolume %q has no CSI volume handle", pv.Name)
-	case node == "":
-		return errors.New("the node name is empty")
 	}
-	return csi.CheckDriverName(pv.Spec.CSI.Driver)
+	return cmp.Or(csi.CheckNodeName(node), csi.CheckDriverName(pv.Spec.CSI.Driver),
+		csi.CheckText("the PersistentVolume's name or handle", pv.Name, pv.Spec.CSI.VolumeHandle))
 }

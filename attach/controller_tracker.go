@@ -60,6 +60,9 @@ func NewTracker(driver string) (*Tracker, error) {
 
 // State returns Attached, Uncertain or Detached.
 func (t *Tracker) State(at Attachment) State {
+	if t == nil {
+		return Uncertain
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch t.byNode[at.Node][at.Handle] {
@@ -74,6 +77,9 @@ func (t *Tracker) State(at Attachment) State {
 
 // Attachments returns those that are attached or uncertain, in order of node and handle.
 func (t *Tracker) Attachments() (all []Attachment) {
+	if t == nil {
+		return nil
+	}
 	t.mu.Lock()
 	for node, volumes := range t.byNode {
 		for handle := range volumes {
@@ -110,6 +116,9 @@ func (t *Tracker) BeginAttach(at Attachment, multiNode bool) error {
 // FinishAttach records that the attach succeeded. It fails unless [Tracker.BeginAttach] has been
 // called since the last detach began or failed.
 func (t *Tracker) FinishAttach(at Attachment) error {
+	if err := t.checkMade(); err != nil {
+		return err
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byNode[at.Node][at.Handle] < attaching {
@@ -141,6 +150,9 @@ func (t *Tracker) MarkUncertainOnDetachError(at Attachment, detachErr error) err
 
 // FinishDetach forgets an attachment. Call it only when its VolumeAttachment is gone from the live server.
 func (t *Tracker) FinishDetach(at Attachment) {
+	if t == nil {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byNode[at.Node][at.Handle] == absent {
@@ -164,12 +176,22 @@ func (t *Tracker) set(at Attachment, p phase) {
 	t.byNode[at.Node][at.Handle] = p
 }
 
-func (t *Tracker) check(at Attachment) error {
-	if t.driver == "" {
+// checkMade returns an error for a nil or zero Tracker.
+func (t *Tracker) checkMade() error {
+	if t == nil || t.driver == "" {
 		return errors.New("a Tracker must come from NewTracker or LoadTracker")
+	}
+	return nil
+}
+
+// check returns an error for an attachment that could never be detached. One that is tracked already,
+// from a VolumeAttachment, is taken as it is.
+func (t *Tracker) check(at Attachment) error {
+	if err := t.checkMade(); err != nil || t.State(at) != Detached {
+		return err
 	}
 	if at.Handle == "" || at.Node == "" {
 		return fmt.Errorf("an attachment needs a volume handle and a node name, not %q and %q", at.Handle, at.Node)
 	}
-	return nil
+	return cmp.Or(csi.CheckNodeName(at.Node), csi.CheckText("the volume handle", at.Handle))
 }

@@ -95,11 +95,19 @@ func NewLedger(cfg Config, schedule Schedule) (*Ledger, error) {
 // holder is gone.
 //
 // RBAC: that of the store, and what Gone and InUse need.
-func (l *Ledger) Run(ctx context.Context) { l.watcher.Run(ctx) }
+func (l *Ledger) Run(ctx context.Context) {
+	if l != nil {
+		l.watcher.Run(ctx)
+	}
+}
 
 // Notify tells [Ledger.Run] that a holder may have stopped, as [Watcher.Notify] does. Without it, that
 // is found by the next sweep.
-func (l *Ledger) Notify(holder Holder) { l.watcher.Notify(holder) }
+func (l *Ledger) Notify(holder Holder) {
+	if l != nil {
+		l.watcher.Notify(holder)
+	}
+}
 
 func (l *Ledger) check() error {
 	if l == nil || l.watcher == nil {

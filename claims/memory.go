@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -26,7 +27,7 @@ type memoryWatch struct {
 
 // Get implements [Store].
 func (s *MemoryStore) Get(ctx context.Context, volume string) (Record, error) {
-	if err := checkVolume(volume); err != nil {
+	if err := cmp.Or(checkStore(s), checkVolume(volume)); err != nil {
 		return Record{}, err
 	}
 	s.mu.Lock()
@@ -37,7 +38,7 @@ func (s *MemoryStore) Get(ctx context.Context, volume string) (Record, error) {
 
 // Put implements [Store].
 func (s *MemoryStore) Put(ctx context.Context, r Record) (string, error) {
-	if err := r.check(); err != nil {
+	if err := cmp.Or(checkStore(s), r.check()); err != nil {
 		return "", err
 	}
 	if err := ctx.Err(); err != nil {
@@ -73,6 +74,10 @@ func (s *MemoryStore) Put(ctx context.Context, r Record) (string, error) {
 // List implements [Store]. It yields in order of volume.
 func (s *MemoryStore) List(ctx context.Context) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
+		if err := checkStore(s); err != nil {
+			yield(Record{}, err)
+			return
+		}
 		s.mu.Lock()
 		volumes := slices.AppendSeq(make([]string, 0, len(s.records)), maps.Keys(s.records))
 		s.mu.Unlock()
@@ -88,6 +93,9 @@ func (s *MemoryStore) List(ctx context.Context) iter.Seq2[Record, error] {
 
 // Watch implements [Store].
 func (s *MemoryStore) Watch(ctx context.Context) (iter.Seq[string], error) {
+	if err := checkStore(s); err != nil {
+		return nil, err
+	}
 	w := &memoryWatch{changed: map[string]bool{}, wake: make(chan struct{}, 1)}
 	s.mu.Lock()
 	defer s.mu.Unlock()

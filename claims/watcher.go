@@ -59,9 +59,13 @@ func newWatcher(cfg Config, schedule Schedule) (*Watcher, error) {
 // one operation at a time on each. Every outcome and error goes to Config.Observe.
 //
 // Run returns when ctx has ended and its workers have returned. A second Run waits for the first.
+// It returns at once for a Watcher that [NewWatcher] did not make.
 //
 // RBAC: that of the store, and what Gone needs.
 func (w *Watcher) Run(ctx context.Context) {
+	if w == nil || w.releaser == nil {
+		return
+	}
 	select {
 	case w.turn <- struct{}{}:
 		defer func() { <-w.turn }()
@@ -78,6 +82,9 @@ func (w *Watcher) Run(ctx context.Context) {
 // starts. It does not block. It ends the backoff of that holder's claims. Outside a term it does
 // nothing, since the next term's first sweep will find them.
 func (w *Watcher) Notify(holder Holder) {
+	if w == nil {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.term != nil {

@@ -14,7 +14,7 @@ import (
 // it a request that would only conflict. Use one for each kind of object.
 //
 // It holds at most one entry for each name, until the cache catches up or [Writes.Forget] is
-// called. The zero value is ready, and it is safe for concurrent use.
+// called. The zero value is ready, and it is safe for concurrent use. A nil Writes records nothing.
 type Writes struct {
 	mu   sync.Mutex
 	last map[types.NamespacedName]string
@@ -22,7 +22,7 @@ type Writes struct {
 
 // Record notes the server's copy from a write. It ignores nil, which a failed write returns.
 func (w *Writes) Record(written metav1.Object) {
-	if object.Check(written) != nil {
+	if w == nil || object.Check(written) != nil {
 		return
 	}
 	w.mu.Lock()
@@ -37,7 +37,7 @@ func (w *Writes) Record(written metav1.Object) {
 
 // Behind reports whether cached is older than the last recorded write under its name.
 func (w *Writes) Behind(cached metav1.Object) bool {
-	if object.IsNil(cached) {
+	if w == nil || object.IsNil(cached) {
 		return false
 	}
 	w.mu.Lock()
@@ -51,6 +51,9 @@ func (w *Writes) Behind(cached metav1.Object) bool {
 
 // Forget drops the entry for a name. Call it when the cache no longer has the object.
 func (w *Writes) Forget(namespace, name string) {
+	if w == nil {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.last, types.NamespacedName{Namespace: namespace, Name: name})

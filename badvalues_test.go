@@ -1,0 +1,116 @@
+package csistate_test
+
+import (
+	"context"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/preconditions/explore"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+	"github.com/csistate/csistate/resize"
+)
+
+// Each method is called on a nil pointer and on a zero value, with arguments that are valid where that is easy.
+func TestP2NoMethodPanicsOnANilOrZeroReceiver(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	client := fakeapi.New().Client()
+	samples := []reflect.Value{
+		reflect.ValueOf(ctx),
+		reflect.ValueOf("name"),
+		reflect.ValueOf(fixture.Volume(client, "pv")),
+		reflect.ValueOf(fixture.Attachment(client, "va", "pv", "node")),
+		reflect.ValueOf(client.StorageV1().VolumeAttachments()),
+		reflect.ValueOf(client.CoreV1().Nodes()),
+		reflect.ValueOf(attach.Attachment{Handle: "pv", Node: "node"}),
+		reflect.ValueOf(claims.Record{Volume: "v"}),
+	}
+	argument := func(wanted reflect.Type) reflect.Value {
+		for _, sample := range samples {
+			if sample.Type().AssignableTo(wanted) {
+				return sample
+			}
+		}
+		return reflect.Zero(wanted)
+	}
+	for _, pointer := range []reflect.Type{
+		reflect.TypeFor[*attach.Attacher](), reflect.TypeFor[*attach.Tracker](),
+		reflect.TypeFor[*claims.Ledger](), reflect.TypeFor[*claims.MemoryStore](), reflect.TypeFor[*claims.Watcher](),
+		reflect.TypeFor[*explore.Failure](), reflect.TypeFor[*resize.Failure](),
+		reflect.TypeFor[*preconditions.Term](), reflect.TypeFor[*preconditions.Writes](),
+	} {
+		for state, receiver := range map[string]reflect.Value{"nil": reflect.Zero(pointer), "zero": reflect.New(pointer.Elem())} {
+			for i := range pointer.NumMethod() {
+				method := receiver.Method(i)
+				var arguments []reflect.Value
+				for j := range method.Type().NumIn() {
+					arguments = append(arguments, argument(method.Type().In(j)))
+				}
+				assert.NotPanics(t, func() { method.Call(arguments) }, "%s of a %s %v", pointer.Method(i).Name, state, pointer)
+			}
+		}
+	}
+}
+
+func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // an attach that is not refused would wait
+	defer cancel()
+	client := fakeapi.New().Client()
+	vas, nodes, csiNodes := client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes(), client.StorageV1().CSINodes()
+	node, pv := fixture.Node(client, "node"), fixture.Volume(client, "pv")
+	va := fixture.Must(attach.BeginAttach(ctx, vas, fixture.Attachment(client, "begun", "pv", "node"), "m1"))
+	fresh := fixture.Attachment(client, "fresh", "pv", "node")
+	pvc, bound := fixture.BoundClaim(client, "data")
+	pvc.Spec.Resources.Requests = fixture.Storage("1000E")
+	tracker := fixture.Must(attach.NewTracker(fixture.Driver))
+	badHandle := pv.DeepCopy()
+	badHandle.Spec.CSI.VolumeHandle = "\xff"
+	badSecret := &corev1.CSIPersistentVolumeSource{VolumeHandle: "pv", ControllerPublishSecretRef: &corev1.SecretReference{Name: "\xff"}}
+	patch := func(edit func(*corev1.Node)) error {
+		updated := node.DeepCopy()
+		edit(updated)
+		return fixture.ErrorOf(preconditions.Patch(ctx, nodes, node, updated))
+	}
+	client.ClearActions()
+
+	for what, err := range map[string]error{
+		"a CSINode's node ID":  fixture.ErrorOf(csinode.Register(ctx, csiNodes, nodes, "node", storagev1.CSINodeDriver{Name: "a", NodeID: "\xff"})),
+		"a recorded node ID":   fixture.ErrorOf(attach.BeginAttach(ctx, vas, fresh, "\xff")),
+		"a recorded handle":    fixture.ErrorOf(attach.BeginPublish(ctx, vas, fresh, badHandle.Spec.CSI, "m1")),
+		"a recorded Secret":    fixture.ErrorOf(attach.BeginPublish(ctx, vas, fresh, badSecret, "m1")),
+		"a publish context":    fixture.ErrorOf(attach.FinishAttach(ctx, vas, va, map[string]string{"device": "\xff"})),
+		"a tracked handle":     tracker.Attach(ctx, vas, nodes, badHandle, "node"),
+		"a patched string":     patch(func(n *corev1.Node) { n.Spec.ProviderID = "\xff" }),
+		"a patched key":        patch(func(n *corev1.Node) { n.Annotations = map[string]string{"\xff": ""} }),
+		"a string in a list":   patch(func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: "\xff"}} }),
+		"a claim's attributes": claims.Acquire(ctx, &claims.MemoryStore{}, "v", claims.Claim{Attributes: map[string]string{"a": "\xff"}}),
+	} {
+		assert.ErrorContains(t, err, "not valid UTF-8", what)
+	}
+	for what, err := range map[string]error{
+		"Tracker.BeginAttach": tracker.BeginAttach(attach.Attachment{Handle: "pv", Node: "zone/node"}, false),
+		"Create":              fixture.ErrorOf(attach.Create(ctx, vas, pv, "zone/node")),
+		"EnsureCSINodeOwned":  fixture.ErrorOf(csinode.EnsureCSINodeOwned(ctx, csiNodes, nodes, "zone/node")),
+		"Unregister":          csinode.Unregister(ctx, csiNodes, "zone/node", "a", "m1"),
+	} {
+		assert.ErrorContains(t, err, `the node name "zone/node"`, what)
+	}
+	_, err := resize.BeginExpansion(ctx, client.CoreV1().PersistentVolumeClaims(fixture.Namespace), nil, pvc, bound, false)
+	assert.ErrorContains(t, err, "more than a volume can have")
+
+	assert.Empty(t, tracker.Attachments())
+	for _, request := range fixture.Requests(client) {
+		assert.True(t, strings.HasPrefix(request, "get "), request)
+	}
+}
