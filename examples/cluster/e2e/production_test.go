@@ -59,7 +59,7 @@ func TestProductionSettings(t *testing.T) {
 		s.measureDetach(count)
 		assert.Equal(t, count, s.array.Calls(backend.Publish))
 		assert.Equal(t, count, s.array.Calls(backend.Unpublish))
-		assert.Empty(t, attacher.logged(failedSync))
+		assert.Empty(t, attacher.logged(failedSync, "rpc error"))
 	})
 	t.Run("resizer", func(t *testing.T) {
 		s := prepare(t)

@@ -165,7 +165,7 @@ func TestC8TwoReplicasSendEachDetachOnce(t *testing.T) {
 	}
 	p.expectDetaches(rounds)
 	assert.Equal(t, rounds*pairVolumes, p.array.Calls(backend.Unpublish))
-	assert.Empty(t, p.attacher.logged(failedSync))
+	assert.Empty(t, p.attacher.logged(failedSync, "rpc error"))
 }
 
 // In each round a replica is killed or frozen while every volume is being released. The unpublishes that
