@@ -25,7 +25,7 @@ func races() []race {
 		{"A driver registers on a CSINode that is about to be collected", "csinode.EnsureCSINodeOwned", registration},
 		{"A delete overtakes a finalizer", "attach.DeleteVAWithRV", deletion},
 		{"A failed detach is taken for \"still attached\"", "attach.MarkUncertainOnDetachError", failedDetach},
-		{"A stale claim is resized twice", "resize.PatchPVCStatusWithRV", staleResize},
+		{"A stale PVC is resized twice", "resize.PatchPVCStatusWithRV", staleResize},
 		{"A new leader drops a release that was under way", "claims.ReapOnStart", droppedRelease},
 	}
 }

@@ -3,6 +3,7 @@ package preconditions_test
 import (
 	"context"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -90,13 +91,26 @@ func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
 	assert.Empty(t, fixture.Requests(client))
 }
 
+// The server takes a patch of 3 MiB, and a ConfigMap holds 1 MiB.
+func TestAPatchFullOfQuotesStaysSmall(t *testing.T) {
+	old := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7"}}
+	updated := old.DeepCopy()
+	updated.Data = map[string]string{"json": strings.Repeat(`"\`, 1<<19)}
+	assert.Less(t, len(fixture.Must(preconditions.PatchBytes(old, updated))), 3<<20)
+}
+
 // A widget is a custom resource. examples/cluster/controllerruntime has a property test for such types.
 type widget struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Raw               runtime.RawExtension `json:"raw"`
 	Count             int                  `json:"count,string"`
 	Names             []string             `json:"names"`
+	Text              text                 `json:"text"`
 }
+
+type text struct{ value string }
+
+func (t text) MarshalText() ([]byte, error) { return []byte(t.value), nil }
 
 func TestP1APatchOfACustomResource(t *testing.T) {
 	meta := metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7", Labels: map[string]string{"a": "1"}}
@@ -106,8 +120,13 @@ func TestP1APatchOfACustomResource(t *testing.T) {
 	want := `{"count":"1","raw":{"b":null},"metadata":{"labels":{"a":null},"resourceVersion":"7","uid":"u"}}`
 	assert.JSONEq(t, want, string(fixture.Must(preconditions.PatchBytes(old, updated))), "text that was bad before is no obstacle")
 
-	updated.Names = []string{"\xfe"}
-	assert.ErrorContains(t, fixture.ErrorOf(preconditions.PatchBytes(old, updated)), "not valid UTF-8")
+	for _, bad := range []*widget{
+		{ObjectMeta: meta, Names: []string{"\xfe"}},
+		{ObjectMeta: meta, Text: text{"\xfe"}},
+		{ObjectMeta: meta, Raw: runtime.RawExtension{Raw: []byte("\"\xfe\"")}},
+	} {
+		assert.ErrorContains(t, fixture.ErrorOf(preconditions.PatchBytes(old, bad)), "not valid UTF-8")
+	}
 }
 
 // merge applies a JSON merge patch as RFC 7386 defines it.

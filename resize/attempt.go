@@ -71,8 +71,8 @@ func (a Attempt) unchanged(pvc *corev1.PersistentVolumeClaim, t corev1.Persisten
 
 // attemptMessage is the message of the condition that a Begin step sets. No two attempts share
 // one, so the failure of one is never taken for the end of another that began since.
-func attemptMessage(doing, target string, judged *corev1.PersistentVolumeClaim) string {
-	return doing + " " + target + " (attempt at resourceVersion " + judged.ResourceVersion + ")"
+func attemptMessage(doing string, judged *corev1.PersistentVolumeClaim) string {
+	return doing + " (attempt at resourceVersion " + judged.ResourceVersion + ")"
 }
 
 func superseded(pvc *corev1.PersistentVolumeClaim, why string) error {

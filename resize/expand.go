@@ -37,9 +37,6 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 		return Attempt{}, superseded(pvc, plan.Reason)
 	}
 
-	if err := checkSize(plan.Size); err != nil {
-		return Attempt{}, fmt.Errorf("%s: %w", object.Describe(pvc), err)
-	}
 	recovers := phase(pvc) == nodeInfeasible
 
 	d := draftOf(pvc)
@@ -48,7 +45,7 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 		d.drop(fileSystemPending, controllerError, nodeError)
 	}
 	d.setPhase(controllerInProgress)
-	d.set(resizing, "", attemptMessage("Expanding to", plan.Size.String(), pvc))
+	d.set(resizing, "", attemptMessage(expanding(pvc, plan.Size), pvc))
 	d.Annotations = without(d.Annotations, noNodeStepAnnotation)
 	if pvc, err = PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim); err != nil {
 		return Attempt{}, err
@@ -57,6 +54,15 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 		return Attempt{}, object.Undone(pvc, "the condition "+string(resizing))
 	}
 	return Attempt{Claim: pvc, Volume: pv, Size: plan.Size, nodeOnly: nodeOnly, recovers: recovers}, nil
+}
+
+// expanding describes an attempt at a size. It names the request too, if that is another.
+func expanding(pvc *corev1.PersistentVolumeClaim, size resource.Quantity) string {
+	text := "Expanding to " + size.String()
+	if requested := pvc.Spec.Resources.Requests[storage]; !requested.Equal(size) {
+		text += ", with " + requested.String() + " requested"
+	}
+	return text
 }
 
 // FinishExpansion records the driver's answer, first on the PV and then on the PVC, and returns the
@@ -98,10 +104,10 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
 	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameExpansionAttempt, func(d draft, kind FailureKind) {
 		d.setError(controllerError, kind, driverErr)
-		// If the volume covers a lowered request, the size cannot change. Saying that it may would
-		// have NeedsSync queue the PVC after each failure.
+		// If the volume covers a request for another size, the size cannot change. Saying that it may, by the
+		// status or the conditions, would have NeedsSync queue the PVC after each failure.
 		requested := d.Spec.Resources.Requests[storage]
-		if attempt.Volume != nil && less(requested, attempt.Size) && !less(attempt.Volume.Spec.Capacity[storage], requested) {
+		if attempt.Volume != nil && !requested.Equal(attempt.Size) && !less(attempt.Volume.Spec.Capacity[storage], requested) {
 			return
 		}
 		if kind == Infeasible {

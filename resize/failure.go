@@ -93,7 +93,7 @@ func (d draft) setError(t corev1.PersistentVolumeClaimConditionType, kind Failur
 		code = drivererr.FailedPrecondition
 	case kind == MayBeRunning && code.Final():
 		code = drivererr.None
-	case kind != MayBeRunning && !code.Final():
+	case kind != MayBeRunning && !code.Final(), code == drivererr.FailedPrecondition && t == controllerError:
 		code = drivererr.Unknown
 	}
 	d.set(t, code.String(), drivererr.Message(undeclared(driverErr)))

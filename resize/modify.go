@@ -29,7 +29,7 @@ func BeginModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persis
 	}
 	d := draftOf(pvc)
 	d.setModification(plan.Class, corev1.PersistentVolumeClaimModifyVolumeInProgress)
-	d.set(modifying, "", attemptMessage(applyingClass, plan.Class, pvc))
+	d.set(modifying, "", attemptMessage(applyingClass+" "+plan.Class, pvc))
 	d.drop(modifyError) // its reason would say that this attempt is over
 	pvc, err := PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
 	if err != nil {

@@ -36,6 +36,7 @@ func cells() []cell {
 		{"ControllerResizeInProgress", "Resizing ControllerResizeError", "8Gi", "1Gi", false, "8Gi"},
 		{"ControllerResizeInProgress", "Resizing", "8Gi", "1Gi", false, "8Gi"},
 		{"ControllerResizeInProgress", "Resizing", "2Gi", "1Gi", false, "2Gi"},
+		{"ControllerResizeInProgress", "Resizing", "2Gi", "8Gi", false, "2Gi"},
 		{"ControllerResizeInProgress", "Resizing", "5Gi", "5Gi", false, "5Gi"}, // between its two last writes
 		{"ControllerResizeInProgress", "Resizing FileSystemResizePending NodeResizeError", "8Gi", "8Gi", false, "8Gi"},
 		{"ControllerResizeInProgress", "", "", "1Gi", false, "5Gi"},

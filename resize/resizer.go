@@ -38,7 +38,8 @@ type Resizer struct {
 	PrepareModify func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ModifyFunc, error)
 
 	// Translate, if set, returns the CSI form of a migrated in-tree PV, and must not change pv. It is called
-	// if Kubernetes has named Driver on the PVC or the PV. The functions above then get what it returns.
+	// if Kubernetes has named Driver on the PVC or the PV, and the functions that expand get what it
+	// returns. Such a PV cannot be modified: the API server lets only a CSI volume have a class.
 	Translate func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error)
 
 	// UsedByPod, if set, reports whether a Pod uses the PVC, from a cache. While one does, an expansion is
@@ -97,6 +98,8 @@ func (o operation) idle(why string, requeueAfter time.Duration) Result {
 const (
 	reasonOtherDriver  = "the volume is not this driver's"
 	reasonSlowRetry    = "the last attempt was infeasible, and the request is the same"
+	reasonUsedByPod    = "the driver expands only a volume that is not in use, and a Pod uses this one"
+	reasonInTree       = "the volume is a migrated in-tree one, which cannot have a VolumeAttributesClass"
 	reasonUntranslated = "the volume is a migrated in-tree one, and this resizer cannot translate it"
 )
 
@@ -129,13 +132,10 @@ func (o operation) csiForm() (*corev1.PersistentVolume, error) {
 	return translated, nil
 }
 
-// untranslatable returns the result for a migrated PV that this Resizer cannot serve, and tells the user.
-func (o operation) untranslatable(event string) (result Result, is bool) {
-	if o.pv.Spec.CSI != nil || o.Translate != nil {
-		return Result{}, false
-	}
-	o.warn(o.pvc, event, errors.New(reasonUntranslated))
-	return o.idle(reasonUntranslated, 0), true
+// refuse returns the result for what this Resizer cannot do now, and tells the user.
+func (o operation) refuse(event, why string, requeueAfter time.Duration) Result {
+	o.warn(o.pvc, event, errors.New(why))
+	return o.idle(why, requeueAfter)
 }
 
 // forDriver returns the attempt as the caller's function gets it.

@@ -15,8 +15,8 @@ import (
 )
 
 // ReconcileExpansion makes one attempt at the expansion that [PlanExpansion] asks for, in three requests.
-// If none is due, it calls [DropPreResizeCapacity]. A size that was infeasible and is still the requested
-// one waits for SlowRetry; any other is tried at once.
+// If none is due, it calls [DropPreResizeCapacity]. A size that was infeasible waits for SlowRetry,
+// unless the request has changed since it was tried.
 //
 // A driver's error comes back as a [*Failure], and a call that was not sent as [preconditions.IsNotSent].
 // Reconcile again after Result.RequeueAfter if that is set, and otherwise after an error, with backoff.
@@ -50,16 +50,14 @@ func (o operation) expand(ctx context.Context) (Result, error) {
 		_, err := DropPreResizeCapacity(ctx, o.pvs, o.pvc, o.pv)
 		return Result{Claim: o.pvc, Plan: plan}, err
 	}
-	if result, is := o.untranslatable(eventExpandFailed); is {
-		return result, nil
+	if o.pv.Spec.CSI == nil && o.Translate == nil {
+		return o.refuse(eventExpandFailed, reasonUntranslated, 0), nil
 	}
 	if left := o.slowRetryIn(o.pvc, resizing, controllerError, nodeError); left > 0 && !o.atOnce && expansionRepeats(o.pvc, plan) {
 		return o.idle(reasonSlowRetry, left), nil
 	}
 	if o.heldBackByPod() {
-		const why = "the driver expands only a volume that is not in use, and a Pod uses this one"
-		o.warn(o.pvc, eventExpandFailed, errors.New(why))
-		return o.idle(why, o.slowRetry()), nil
+		return o.refuse(eventExpandFailed, reasonUsedByPod, o.slowRetry()), nil
 	}
 
 	result, err := o.attemptExpansion(ctx, plan)
@@ -91,7 +89,8 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 		Timeout: o.Timeout,
 		Term:    o.Term,
 		Prepare: func(ctx context.Context) (err error) {
-			if csiForm, err = o.csiForm(); err == nil && expand == nil {
+			csiForm, err = o.csiForm()
+			if err == nil && expand == nil {
 				expand, err = o.PrepareExpand(ctx, o.pvc, csiForm)
 			}
 			return csi.Prepared(expand != nil, err)

@@ -42,10 +42,8 @@ func (o operation) modify(ctx context.Context) (Result, error) {
 	if !o.owns() {
 		return o.idle(reasonOtherDriver, 0), nil
 	}
-	if PlanModification(o.pvc, o.pv, anyClass).Action != Nothing {
-		if result, is := o.untranslatable(eventModifyFailed); is {
-			return result, nil
-		}
+	if o.pv.Spec.CSI == nil && PlanModification(o.pvc, o.pv, anyClass).Action == Call {
+		return o.refuse(eventModifyFailed, reasonInTree, 0), nil
 	}
 	result, err := o.planAndModify(ctx)
 	o.warn(o.pvc, eventModifyFailed, err)
@@ -78,17 +76,14 @@ func (o operation) planAndModify(ctx context.Context) (Result, error) {
 }
 
 func (o operation) attemptModification(ctx context.Context, plan Plan, parameters map[string]string) (Result, error) {
-	var (
-		attempt Attempt
-		csiForm *corev1.PersistentVolume
-	)
+	var attempt Attempt
 	modify := o.ModifyVolume
 	err := preconditions.Call{
 		Timeout: o.Timeout,
 		Term:    o.Term,
 		Prepare: func(ctx context.Context) (err error) {
-			if csiForm, err = o.csiForm(); err == nil && modify == nil {
-				modify, err = o.PrepareModify(ctx, o.pvc, csiForm)
+			if modify == nil {
+				modify, err = o.PrepareModify(ctx, o.pvc, o.pv)
 			}
 			return csi.Prepared(modify != nil, err)
 		},
@@ -98,7 +93,7 @@ func (o operation) attemptModification(ctx context.Context, plan Plan, parameter
 			}
 			return err
 		},
-		Send: func(ctx context.Context) error { return modify(ctx, attempt.forDriver(csiForm), parameters) },
+		Send: func(ctx context.Context) error { return modify(ctx, attempt, parameters) },
 	}.Do(ctx)
 	if preconditions.IsNotSent(err) {
 		return Result{Plan: plan}, fmt.Errorf("modify %s: %w", object.Describe(o.pvc), err)

@@ -2,6 +2,7 @@ package resize
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,9 +12,10 @@ import (
 type Result struct {
 	// Claim is the latest copy of the PVC. After an error it may be nil.
 	Claim *corev1.PersistentVolumeClaim
-	// Plan is what was attempted. With the action [Nothing], its Reason says why nothing was.
+	// Plan is what was attempted. With the action [Nothing], its Reason or the error says why nothing was.
 	Plan Plan
-	// Done says that the plan was carried out and recorded. An expansion may still await the node.
+	// Done says that the plan was carried out and recorded. An expansion may still await the node, and
+	// after [MarkPending] the PVC still awaits its class.
 	Done bool
 	// RequeueAfter, if it is not zero, is when to reconcile again. It stands in for the queue's backoff,
 	// which any other error gets.
@@ -22,10 +24,15 @@ type Result struct {
 
 func (r Resizer) slowRetry() time.Duration { return cmp.Or(r.SlowRetry, 5*time.Minute) }
 
-// expansionRepeats reports whether a plan is to try again a size that was infeasible and is still requested.
+// expansionRepeats reports whether a plan is to try again a size that was infeasible, for the same request.
+// A new request can leave the size as it is, when the node must catch up first. It gets one try at once.
 func expansionRepeats(pvc *corev1.PersistentVolumeClaim, plan Plan) bool {
-	return plan.Action == Call && (phase(pvc) == controllerInfeasible || phase(pvc) == nodeInfeasible) &&
-		allocatedIs(pvc, plan.Size) && plan.Size.Equal(pvc.Spec.Resources.Requests[storage])
+	infeasible := phase(pvc) == controllerInfeasible || phase(pvc) == nodeInfeasible
+	if plan.Action != Call || !infeasible || !allocatedIs(pvc, plan.Size) {
+		return false
+	}
+	last := condition(pvc, resizing)
+	return plan.Size.Equal(pvc.Spec.Resources.Requests[storage]) || last != nil && strings.HasPrefix(last.Message, expanding(pvc, plan.Size))
 }
 
 // modificationRepeats is expansionRepeats for a class.

@@ -141,6 +141,33 @@ func TestASizeThatTheNodeFindsInfeasibleIsRetriedSlowly(t *testing.T) {
 	})
 }
 
+func TestTheControllerAndTheNodeDoNotBounceAPVC(t *testing.T) {
+	for _, request := range []string{"20Gi", "200Gi"} {
+		withFork(t, func(t *testing.T, f *fork) {
+			f.NodeStep = true
+			f.Request("100Gi")
+			assert.Equal(t, done, f.expand())
+			f.Request(request)
+			require.Error(t, f.ExpandOnNode(fixture.StatusError(fixture.Internal)))
+			assert.Equal(t, done, f.expand(), "a new request gets one try at once")
+			require.Error(t, f.ExpandOnNode(fixture.StatusError(fixture.Internal)))
+			assert.Contains(t, f.expand(), "requeue=5m0s")
+		})
+	}
+}
+
+func TestADeclaredKindIsNotTakenForInUse(t *testing.T) {
+	withFork(t, func(t *testing.T, f *fork) {
+		f.Resizer.UsedByPod = func(*corev1.PersistentVolumeClaim) bool { return true }
+		f.Request("10Gi")
+		f.Err = &resize.Failure{Kind: resize.Infeasible, Err: fixture.StatusError(drivererr.FailedPrecondition)}
+		assert.Equal(t, slowly, f.expand())
+		f.Request("5Gi")
+		f.Err = nil
+		assert.Equal(t, done, f.expand())
+	})
+}
+
 func TestATimeFromAnotherClockHoldsUpNoRetry(t *testing.T) {
 	withFork(t, func(t *testing.T, f *fork) {
 		f.Request("10Gi")
@@ -176,6 +203,7 @@ func TestAnOfflineExpansionIsHeldBackWhileAPodUsesThePVC(t *testing.T) {
 
 func TestR21AMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 	const untranslated = "the volume is a migrated in-tree one, and this resizer cannot translate it"
+	const noClass = "the volume is a migrated in-tree one, which cannot have a VolumeAttributesClass"
 	withFork(t, func(t *testing.T, f *fork) {
 		f.Name = "in-tree"
 		fixture.BoundClaim(f.Admin, f.Name, func(pv *corev1.PersistentVolume) {
@@ -188,8 +216,8 @@ func TestR21AMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 		before := f.PVC()
 		fixture.Patch(f.PVCs, f.Name, `{"metadata":{"annotations":{"volume.kubernetes.io/storage-resizer":"`+fixture.Driver+`"}}}`)
 		assert.True(t, resize.NeedsSync(before, f.PVC()))
-		assert.Equal(t, []string{idle(0, untranslated), idle(0, untranslated)}, []string{f.expand(), f.modify()})
-		assert.Equal(t, []string{"Warning VolumeResizeFailed: " + untranslated, "Warning VolumeModifyFailed: " + untranslated}, f.taken())
+		assert.Equal(t, idle(0, untranslated), f.expand())
+		assert.Equal(t, []string{"Warning VolumeResizeFailed: " + untranslated}, f.taken())
 
 		f.Resizer.Translate = func(*corev1.PersistentVolume) (*corev1.PersistentVolume, error) { return nil, errors.New("no zone") }
 		assert.Equal(t, withBackoff, f.expand())
@@ -204,9 +232,13 @@ func TestR21AMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 			f.Calls = append(f.Calls, a.Volume.Spec.CSI.VolumeHandle)
 			return a.Size, false, nil
 		}
-		assert.Equal(t, []string{done, done}, []string{f.expand(), f.modify()})
-		f.Expect("[disk gold]", "pv=2Gi claim=2Gi gold gold")
+		assert.Equal(t, done, f.expand())
 		assert.Nil(t, f.PV().Spec.CSI)
+
+		f.taken()
+		assert.Equal(t, idle(0, noClass), f.modify())
+		assert.Equal(t, []string{"Warning VolumeModifyFailed: " + noClass}, f.taken())
+		f.Expect("[disk]", "pv=2Gi claim=2Gi")
 	})
 }
 

@@ -2,6 +2,7 @@ package mergepatch
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +20,9 @@ func encodeBoth(a, b reflect.Value) (before, after []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if !utf8.Valid(after) { // from a type that encodes itself
+		return nil, nil, fmt.Errorf("its JSON is %w", errNotUTF8)
+	}
 	if bytes.Contains(after, []byte(`\ufffd`)) { // which is how the encoder writes a bad byte
 		old := badText(nil, a)
 		for _, text := range badText(nil, b) {
@@ -35,7 +39,14 @@ func encodeBoth(a, b reflect.Value) (before, after []byte, err error) {
 
 // badText appends the strings in v that are not valid UTF-8.
 func badText(found []string, v reflect.Value) []string {
-	switch v = deref(v); v.Kind() {
+	v = deref(v)
+	if v.IsValid() && v.Kind() != reflect.Pointer && v.CanInterface() {
+		if marshaler, ok := pointerTo(v).Interface().(encoding.TextMarshaler); ok {
+			text, _ := marshaler.MarshalText() // the encoder has met any error
+			v = reflect.ValueOf(string(text))
+		}
+	}
+	switch v.Kind() {
 	case reflect.String:
 		if !utf8.ValidString(v.String()) {
 			found = append(found, v.String())

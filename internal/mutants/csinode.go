@@ -7,7 +7,7 @@ func csinodeGuards() []mutant {
 			"existing, err = csiNodes.Get(ctx, name, metav1.GetOptions{}); switch { case err != nil:"},
 		off("refusing a terminating CSINode", "csinode/ensure.go", "existing.DeletionTimestamp != nil"),
 		{"converging after a lost race", "csinode/ensure.go", "maxAttempts = 100", "maxAttempts = 1"},
-		{"unregistering only our node ID", "csinode/register.go", " && existing.NodeID == nodeID", ""},
+		{"unregistering only our node ID", "csinode/register.go", "existing.NodeID == nodeID", `existing.NodeID != ""`},
 		{"not overwriting a newer machine", "csinode/keep.go", "else if registered {", "else if false {"},
 		off("the owner in the reply", "csinode/ensure.go", "!OwnedBy(created, node)"),
 		{"the entry in the reply", "csinode/entry.go", "entry.Name); !ok {", "entry.Name); false && !ok {"},

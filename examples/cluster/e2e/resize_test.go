@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/internal/fixture"
@@ -84,6 +85,13 @@ func TestResizeWithTheSidecar(t *testing.T) {
 	if p.old { // which neither lets a request be lowered nor serves classes
 		return
 	}
+	t.Run("only a CSI volume can have a class", func(t *testing.T) { // so a migrated one is never modified
+		fixture.BoundClaim(p.admin, "in-tree", func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}}
+		})
+		_, err := pvs.Patch(t.Context(), "in-tree", types.MergePatchType, []byte(fixture.RequestClass("gold")), metav1.PatchOptions{})
+		require.ErrorContains(t, err, "spec.csi")
+	})
 	run("an impossible request is lowered", "recover", nil, func(t *testing.T, _ *site, name string) {
 		fixture.Patch(pvcs, name, fixture.RequestSize("2Ti"))
 		await(t, name, "pv=1Gi claim=1Gi ControllerResizeError")

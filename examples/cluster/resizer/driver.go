@@ -41,11 +41,12 @@ func (d driver) prepareModify(ctx context.Context, _ *corev1.PersistentVolumeCla
 	}, err
 }
 
-// modifySecret returns the Secret that external-provisioner has named for ControllerModifyVolume, or nil.
+// modifySecret returns the Secret that external-provisioner has named for ControllerModifyVolume, or else
+// that of an expansion, as the upstream resizer does.
 func modifySecret(pv *corev1.PersistentVolume) *corev1.SecretReference {
 	const prefix = "volume.kubernetes.io/controller-modify-secret-"
-	if pv.Annotations[prefix+"name"] == "" {
-		return nil
+	if pv.Annotations[prefix+"name"] == "" || pv.Annotations[prefix+"namespace"] == "" {
+		return pv.Spec.CSI.ControllerExpandSecretRef
 	}
 	return &corev1.SecretReference{Namespace: pv.Annotations[prefix+"namespace"], Name: pv.Annotations[prefix+"name"]}
 }
