@@ -22,7 +22,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 			c := asNode(nameFor(t))
 			r := nodeRig{Cluster: c, t: t, name: nameFor(t), csiNodes: c.Subject.StorageV1().CSINodes()}
 			fixture.CSINode(c.Admin, fixture.Node(c.Admin, r.name), "m1")
-			r.kubeletWrites(entry(fixture.Driver, 39, "rack", "zone"))
+			r.kubeletWrites(entry(39, "rack", "zone"))
 			play(t, r)
 		})
 	}
@@ -30,7 +30,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 	run("N5 Register keeps what the caller does not give", func(t *testing.T, r nodeRig) {
 		before := r.live().ResourceVersion
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1"})
-		r.register(entry(fixture.Driver, 39, "zone", "rack"))
+		r.register(entry(39, "zone", "rack"))
 		shows(t, "the resourceVersion", r.live().ResourceVersion, before)
 
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1", TopologyKeys: []string{"zone", "region"}})
@@ -44,12 +44,12 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		steps := []func(){
 			func() {
 				r.expect("[disk.example.com m1 [rack zone] 39]")
-				r.kubeletWrites(entry(fixture.Driver, 25, "rack", "zone"))
+				r.kubeletWrites(entry(25, "rack", "zone"))
 			},
 			func() { fixture.Delete(r.Admin.StorageV1().CSINodes(), r.name) },
 			cancel,
 		}
-		_ = csinode.KeepRegistered(ctx, r.csiNodes, r.Subject.CoreV1().Nodes(), r.name, entry(fixture.Driver, 64), time.Millisecond,
+		_ = csinode.KeepRegistered(ctx, r.csiNodes, r.Subject.CoreV1().Nodes(), r.name, entry(64), time.Millisecond,
 			func(_ csinode.Result, err error) {
 				ok(t, err)
 				steps[0]()
@@ -81,8 +81,8 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 	})
 }
 
-func entry(driver string, limit int32, topologyKeys ...string) storagev1.CSINodeDriver {
-	return storagev1.CSINodeDriver{Name: driver, NodeID: "m1", TopologyKeys: topologyKeys, Allocatable: &storagev1.VolumeNodeResources{Count: ptr.To(limit)}}
+func entry(limit int32, topologyKeys ...string) storagev1.CSINodeDriver {
+	return storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1", TopologyKeys: topologyKeys, Allocatable: &storagev1.VolumeNodeResources{Count: ptr.To(limit)}}
 }
 
 type nodeRig struct {

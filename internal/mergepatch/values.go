@@ -5,8 +5,11 @@ import (
 	"cmp"
 	"encoding"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // same reports whether a and b certainly encode alike. It is several times faster than
@@ -27,10 +30,24 @@ func same(a, b reflect.Value) bool {
 	case reflect.Slice:
 		return a.Len() == b.Len() && (a.Pointer() == b.Pointer() || a.IsNil() == b.IsNil() && sameElements(a, b))
 	case reflect.Map:
-		return a.Pointer() == b.Pointer() // otherwise diffMap looks at the keys
+		return a.Pointer() == b.Pointer() || sameEntries(a, b)
 	default:
 		return a.Comparable() && a.Equal(b)
 	}
+}
+
+// sameEntries compares the commonest maps without reflection. It leaves any other to diffMap.
+func sameEntries(a, b reflect.Value) bool {
+	if !a.CanInterface() || a.IsNil() != b.IsNil() {
+		return false
+	}
+	switch entries := a.Interface().(type) {
+	case map[string]string:
+		return maps.Equal(entries, b.Interface().(map[string]string))
+	case corev1.ResourceList:
+		return maps.Equal(entries, b.Interface().(corev1.ResourceList))
+	}
+	return false
 }
 
 func sameElements(a, b reflect.Value) bool {

@@ -38,7 +38,9 @@ func BenchmarkPatch(b *testing.B) {
 	require.NoError(b, json.Unmarshal(fixture.Must(os.ReadFile("testdata/claim.json")), old))
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: old.Spec.VolumeName, UID: "uid", ResourceVersion: "1"}, Spec: fixture.VolumeSpec("disk")}
 	pv.Spec.ClaimRef = &corev1.ObjectReference{UID: old.UID}
-	ctx, pvcs := b.Context(), &sink{reply: old}
+	reply := old.DeepCopy()
+	reply.Status.Conditions = []corev1.PersistentVolumeClaimCondition{{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue}}
+	ctx, pvcs := b.Context(), &sink{reply: reply}
 	fixture.Must(resize.BeginExpansion(ctx, pvcs, nil, old, pv, false))
 	updated := old.DeepCopy()
 	require.NoError(b, json.Unmarshal(pvcs.patch, updated))
