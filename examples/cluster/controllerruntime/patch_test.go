@@ -49,7 +49,7 @@ type widgetSpec struct {
 	ByText   map[netip.Addr]Shared      `json:"byText,omitempty"`
 	Pair     [2]uint8                   `json:"pair"`
 	Name     string                     `json:"name"` // it shadows that of Shared
-	Dash     int                        `json:"-,"`
+	Dash     int                        `json:"-,"`   //nolint:staticcheck // its name is "-"
 	Skipped  int                        `json:"-"`
 	Volume   *corev1.CSIVolumeSource    `json:"volume,omitempty"`
 }
