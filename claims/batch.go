@@ -136,8 +136,8 @@ func (b *batch) authorize(ctx context.Context) error {
 	p, moment := &b.proof, b.Timeout/1000
 	p.valid = p.valid && p.term == term && p.sent.Age() < b.Timeout/2
 	if p.valid && !b.fences && p.seen.Age() >= moment {
-		live := b.queue.update(ctx, b.Timeout, func(*draft) {})
-		p.valid = live.err == nil && live.Version == b.record.Version && p.sent.Age() < b.Timeout/2
+		live, err := b.queue.read(ctx, b.Timeout)
+		p.valid = err == nil && live.Version == b.record.Version && p.sent.Age() < b.Timeout/2
 		p.seen = stopwatch.Now()
 	}
 	if p.valid {

@@ -78,7 +78,7 @@ func (u *unpublishCall) concerns(c *Claim) bool {
 }
 
 func (u *unpublishCall) do(ctx context.Context, newID func() string) error {
-	record, err := u.queue.read(ctx)
+	record, err := u.queue.read(ctx, 0)
 	if err != nil {
 		return err
 	}

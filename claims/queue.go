@@ -90,9 +90,9 @@ func (q *queue) suggest(record Record) {
 	}
 }
 
-// read returns the live record, which the caller must not change.
-func (q *queue) read(ctx context.Context) (Record, error) {
-	a := q.update(ctx, 0, func(*draft) {})
+// read returns the live record, which the caller must not change. timeout is as for update.
+func (q *queue) read(ctx context.Context, timeout time.Duration) (Record, error) {
+	a := q.update(ctx, timeout, func(*draft) {})
 	return a.Record, a.err
 }
 

@@ -30,7 +30,7 @@ func Release(ctx context.Context, cfg Config, volume string, holder Holder) erro
 	r := releaser{Config: &cfg, queues: queuesOf(cfg.Store), asked: true}
 	q, leave := r.queues.open(cfg.Store, volume)
 	defer leave()
-	record, err := q.read(ctx)
+	record, err := q.read(ctx, 0)
 	var held []Claim
 	if err == nil {
 		held, err = record.heldBy(holder)
