@@ -139,8 +139,11 @@ func Claims(t *testing.T, c Cluster) {
 		fixture.Patch(configMaps, name, backupFinalizer)
 		ok(t, claims.Release(ctx, r.Config, "disk", claim.Holder))
 		ok(t, r.reap("[0 0 0]", "[node m1]"))
+		shows(t, "the labels", fixture.Get(configMaps, name).Labels, "map[csistate/no-claims-of:"+nameFor(t)+"]")
 
 		ok(t, claims.Acquire(ctx, r.Store, "disk", claim))
+		// A rollback deletes the ConfigMaps that have the other label.
+		shows(t, "the labels", fixture.Get(configMaps, name).Labels, "map[csistate/claims-of:"+nameFor(t)+"]")
 		fixture.Patch(configMaps, name, fixture.NoFinalizers)
 		claim.NodeID = "m2"
 		fails(t, claims.Acquire(ctx, r.Store, "disk", claim), saying("holds it"))

@@ -20,6 +20,8 @@ func claimStoreGuards() []mutant {
 		off("the record in the reply", "claims/configmap_put.go", "cm.Data[recordKey] != data[recordKey]"),
 		off("the ledger's attributes in the reply", "claims/configmap_put.go", "cm.Data[ledgerKey] != data[ledgerKey]"),
 		cut("no delete under a finalizer", "claims/configmap_put.go", ` && old.state == ""`),
+		cut("an emptied ConfigMap's label", "claims/configmap_put.go", "cm.Labels = map[string]string{emptyLabel: s.driver}"),
+		cut("a ConfigMap with claims loses that label", "claims/configmap_put.go", `, emptyLabel: ""`),
 		off("no acquire on a terminating ConfigMap", "claims/configmap_put.go", "acquires(current, r)"),
 		off("comparing before an emptied ConfigMap is used again", "claims/configmap_put.go", "current.Version != r.Version"),
 		{"sharing a store's queues", "claims/queue.go", "case *configMapStore:\n\t\treturn &store.queues", "case *configMapStore:\n\t\treturn &queues{}"},
