@@ -137,7 +137,9 @@ func TestWhatStopsAnAttachIsRecorded(t *testing.T) {
 	for want, spoil := range map[string]func(*hazards.AttachRig, *attach.Attacher){
 		"read PersistentVolume": func(r *hazards.AttachRig, _ *attach.Attacher) { fixture.Delete(r.PVs, r.Volume) },
 		"not a CSI volume": func(r *hazards.AttachRig, _ *attach.Attacher) {
-			fixture.Patch(r.PVs, r.Volume, `{"spec":{"csi":null}}`)
+			fixture.Delete(r.PVs, r.Volume)
+			inTree := &corev1.PersistentVolume{ObjectMeta: fixture.Named(r.Volume)}
+			fixture.Must(r.PVs.Create(t.Context(), inTree, metav1.CreateOptions{}))
 		},
 		"not registered": func(r *hazards.AttachRig, _ *attach.Attacher) {
 			fixture.Patch(r.Admin.StorageV1().CSINodes(), r.Volume, `{"spec":{"drivers":null}}`)

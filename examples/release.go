@@ -21,7 +21,7 @@ func droppedRelease(api *fakeapi.Server, guarded bool) (explore.World, func() st
 			Store:               fixture.Must(claims.NewConfigMapStore(client.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)),
 			Gone:                claims.PodGone(client.CoreV1().Pods),
 			ControllerUnpublish: func(ctx context.Context, _ string, _ claims.Claim) error { return d.unpublish(ctx) },
-			Workers:             1,
+			Workers:             1, // the explorer follows no goroutines
 		}
 	}
 	store := config(api.Client()).Store

@@ -8,20 +8,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/utils/ptr"
 )
 
 // delete takes the real server's two steps. The first looks at the finalizers. The second checks
-// the preconditions again, but not the finalizers, and removes the object.
-func (s *Server) delete(a clienttesting.DeleteActionImpl, midDelete func()) error {
+// the preconditions again, but not the finalizers, and removes the object. It returns an object that stays.
+func (s *Server) delete(a clienttesting.DeleteActionImpl, midDelete func()) (stays runtime.Object, _ error) {
 	key := keyOf(a.Namespace, a.Name)
 	step := func(act func(*table, Object)) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.requests++
-		t := s.table(a.Resource)
+		t, err := s.open(a)
+		if err != nil {
+			return err
+		}
 		obj, err := t.get(key)
 		if err == nil {
 			err = t.check(obj, a.DeleteOptions.Preconditions)
@@ -31,15 +34,18 @@ func (s *Server) delete(a clienttesting.DeleteActionImpl, midDelete func()) erro
 		}
 		return err
 	}
-	var held bool
-	err := step(func(t *table, obj Object) { held = s.hold(t, key, obj, a.DeleteOptions.GracePeriodSeconds) })
-	if err != nil || held {
-		return err
+	err := step(func(t *table, obj Object) {
+		if s.hold(t, key, obj, a.DeleteOptions.GracePeriodSeconds) {
+			stays = t.objects[key].DeepCopyObject()
+		}
+	})
+	if err != nil || stays != nil {
+		return stays, err
 	}
 	if midDelete != nil {
 		midDelete()
 	}
-	return step(func(t *table, _ Object) { s.commit(t, key, nil) })
+	return nil, step(func(t *table, _ Object) { s.commit(t, key, nil) })
 }
 
 // hold marks obj as terminating if a finalizer or a grace period keeps it, and reports whether one does.
@@ -54,6 +60,10 @@ func (s *Server) hold(t *table, key string, obj Object, asked *int64) bool {
 	}
 	if obj.GetDeletionTimestamp() == nil || grace < ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) {
 		obj = obj.DeepCopyObject().(Object)
+		if obj.GetDeletionTimestamp() == nil && obj.GetGeneration() > 0 {
+			obj.SetGeneration(obj.GetGeneration() + 1)
+		}
+		obj.SetResourceVersion(s.nextVersion(t, key))
 		obj.SetDeletionTimestamp(ptr.To(s.now()))
 		obj.SetDeletionGracePeriodSeconds(&grace)
 		s.commit(t, key, obj)
@@ -72,13 +82,14 @@ func (t *table) check(obj Object, p *metav1.Preconditions) error {
 			*p.ResourceVersion, obj.GetResourceVersion())
 	}
 	if err != nil {
-		return apierrors.NewConflict(t.resource.GroupResource(), obj.GetName(), err)
+		return apierrors.NewConflict(t.groupResource(), obj.GetName(), err)
 	}
 	return nil
 }
 
 // CollectGarbage deletes each object whose owners are all gone, until none is left.
 func (s *Server) CollectGarbage() {
+	s.guard.tell(nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.requests++

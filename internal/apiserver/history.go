@@ -22,7 +22,7 @@ func (r *Replays) addToSums(t *table, c change) {
 	if c.after != nil {
 		object = r.Sum(c.after)
 	}
-	sum := Mix(maphash.String(r.seed, t.resource.Resource), maphash.String(r.seed, c.key), was.writes, object)
+	sum := Mix(maphash.String(r.seed, t.Group+"/"+t.Version+"/"+t.resource), maphash.String(r.seed, c.key), was.writes, object)
 	if t.sums.byKey == nil {
 		t.sums.byKey = map[string]keySum{}
 	}
@@ -50,8 +50,18 @@ func (s *Server) Requests() int {
 	return s.requests
 }
 
-// Missable returns how many changes a cache could have missed when it answers this request.
-// Only a get or a list with resourceVersion "0" may be answered from a cache.
+// FromCache reports whether a request may be answered from a cache: a get or a list with resourceVersion "0".
+func FromCache(action clienttesting.Action) bool {
+	switch a := action.(type) {
+	case clienttesting.ListActionImpl:
+		return a.ListOptions.ResourceVersion == "0" && a.ListOptions.Continue == ""
+	case clienttesting.GetActionImpl:
+		return a.GetOptions.ResourceVersion == "0"
+	}
+	return false
+}
+
+// Missable returns how many changes a cache could have missed when it answers a request that is FromCache.
 func (s *Server) Missable(action clienttesting.Action) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -62,7 +72,11 @@ func (s *Server) Missable(action clienttesting.Action) int {
 func (s *Server) DoStale(action clienttesting.Action, missed int) (runtime.Object, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, changes := s.table(action.GetResource()), s.missable(action)
+	t, err := s.open(action)
+	if err != nil {
+		return nil, err
+	}
+	changes := s.missable(action)
 	first := changes[len(changes)-missed]
 	if a, ok := action.(clienttesting.ListActionImpl); ok {
 		return s.list(t, a, first.revision-1)
@@ -74,20 +88,15 @@ func (s *Server) DoStale(action clienttesting.Action, missed int) (runtime.Objec
 }
 
 func (s *Server) missable(action clienttesting.Action) (changes []change) {
-	switch a := action.(type) {
-	case clienttesting.ListActionImpl:
-		if a.ListOptions.ResourceVersion == "0" {
-			return s.table(a.Resource).log
-		}
-	case clienttesting.GetActionImpl:
-		if a.GetOptions.ResourceVersion != "0" {
-			return nil
-		}
-		key := keyOf(a.Namespace, a.Name)
-		for _, c := range s.table(a.Resource).log {
-			if c.key == key {
-				changes = append(changes, c)
-			}
+	log := s.table(action.GetResource()).log
+	a, ok := action.(clienttesting.GetActionImpl)
+	if !ok {
+		return log
+	}
+	key := keyOf(a.Namespace, a.Name)
+	for _, c := range log {
+		if c.key == key {
+			changes = append(changes, c)
 		}
 	}
 	return changes

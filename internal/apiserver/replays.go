@@ -3,14 +3,16 @@ package apiserver
 import (
 	"hash/crc32"
 	"hash/maphash"
-	"reflect"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 )
+
+// maxRemembered bounds the memory of a Replays, in writes.
+const maxRemembered = 20_000
 
 // Replays makes servers for an explorer, which plays the same requests many times in many orders.
 // On these servers equal histories of each object give equal states, whatever the order between
@@ -18,51 +20,86 @@ import (
 type Replays struct {
 	seed    maphash.Seed
 	started metav1.Time
-	patched map[patchKey]runtime.Object
+
+	mu       sync.Mutex
+	outcomes map[writeKey]outcome
+	sums     map[Object]uint64 // of the replies in outcomes
 }
 
-type patchKey struct {
-	old, patch uint64
-	kind       types.PatchType
+// A request is a write, but for its target.
+type request struct {
+	verb, subresource string
+	body              []byte
+}
+
+// A writeKey is all that decides the outcome of a write.
+type writeKey struct {
+	kind, group, key, verb, subresource string
+	traits                              trait
+	dropsResizeStatus                   bool
+	history, body                       uint64
 }
 
 // NewReplays stops the clock at the present.
 func NewReplays() *Replays {
-	return &Replays{seed: maphash.MakeSeed(), started: wholeSecond(), patched: map[patchKey]runtime.Object{}}
+	return (&Replays{seed: maphash.MakeSeed(), started: wholeSecond()}).Fork()
 }
 
-// NewServer returns an empty server. Only one of a Replays' servers may be in use at a time.
-func (r *Replays) NewServer() *Server { return &Server{replays: r} }
+// Fork returns a Replays with the same clock and the same hashes, which shares no memory with r.
+func (r *Replays) Fork() *Replays {
+	return &Replays{seed: r.seed, started: r.started, outcomes: map[writeKey]outcome{}, sums: map[Object]uint64{}}
+}
 
-// Sum returns a hash of an object or a list, leaving out a list's own resourceVersion.
+// A Guard is told of each use of the server that is not through an actor's client. The action is nil
+// for a use that is not a request.
+type Guard func(clienttesting.Action)
+
+func (g Guard) tell(action clienttesting.Action) {
+	if g != nil {
+		g(action)
+	}
+}
+
+// NewServer returns an empty server.
+func (r *Replays) NewServer(guard Guard) *Server { return &Server{replays: r, guard: guard} }
+
+// Sum returns a hash of an object or a list.
 func (r *Replays) Sum(obj runtime.Object) uint64 {
-	if list, ok := obj.(metav1.ListInterface); ok {
-		defer list.SetResourceVersion(list.GetResourceVersion())
-		list.SetResourceVersion("")
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if stored, ok := obj.(Object); ok {
+		if sum, ok := r.sums[stored]; ok {
+			return sum
+		}
 	}
-	data, _ := obj.(interface{ Marshal() ([]byte, error) }).Marshal() // see encode
-	return maphash.Bytes(r.seed, data)
+	return maphash.Bytes(r.seed, encode(obj))
 }
 
-// applyPatch remembers its results, since applying patches is most of a schedule's cost.
-// r may be nil. The caller must not change the result.
-func (r *Replays) applyPatch(old Object, a clienttesting.PatchActionImpl) (runtime.Object, error) {
+// remember calls decide only for a write that it has not seen, since that is most of a schedule's
+// cost. r may be nil.
+func (r *Replays) remember(s *Server, t *table, key string, req request, decide func() (outcome, error)) (outcome, error) {
 	if r == nil {
-		return applyPatch(old, a)
+		return decide()
 	}
-	const maxRemembered = 20_000
-	key := patchKey{old: r.Sum(old), patch: maphash.Bytes(r.seed, a.Patch), kind: a.PatchType}
-	if patched, ok := r.patched[key]; ok {
-		return patched, nil
+	k := writeKey{
+		t.Kind, t.Group, key, req.verb, req.subresource, t.traits, s.dropsResizeStatus,
+		t.sums.byKey[key].sum, maphash.Bytes(r.seed, req.body),
 	}
-	patched, err := applyPatch(old, a)
-	if err == nil {
-		if len(r.patched) == maxRemembered {
-			clear(r.patched)
-		}
-		r.patched[key] = patched
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if o, ok := r.outcomes[k]; ok {
+		return o, nil
 	}
-	return patched, err
+	o, err := decide()
+	if err != nil {
+		return o, err
+	}
+	if len(r.outcomes) == maxRemembered {
+		clear(r.outcomes)
+		clear(r.sums)
+	}
+	r.outcomes[k], r.sums[o.reply] = o, maphash.Bytes(r.seed, encode(o.reply))
+	return o, nil
 }
 
 func wholeSecond() metav1.Time { return metav1.Unix(time.Now().Unix(), 0) }
@@ -74,34 +111,8 @@ func (s *Server) now() metav1.Time {
 	return wholeSecond()
 }
 
-// freezeTimes sets each time in v that could be a reading of the clock back to the start.
-func (r *Replays) freezeTimes(v reflect.Value) {
-	switch v.Kind() {
-	case reflect.Pointer:
-		if !v.IsNil() {
-			r.freezeTimes(v.Elem())
-		}
-	case reflect.Slice:
-		for i := 0; i < v.Len() && v.Index(i).Kind() == reflect.Struct; i++ {
-			r.freezeTimes(v.Index(i))
-		}
-	case reflect.Struct:
-		if !v.CanSet() {
-			return
-		}
-		if v.Type() != reflect.TypeFor[time.Time]() {
-			for i := range v.NumField() {
-				r.freezeTimes(v.Field(i))
-			}
-		} else if t := v.Addr().Interface().(*time.Time); t.After(r.started.Time) && !t.After(time.Now()) {
-			*t = r.started.Time
-		}
-	default:
-	}
-}
-
 // privateVersion gives each name a range of resourceVersions of its own.
 func (t *table) privateVersion(key string) uint64 {
 	const rangeSize = 1_000_000
-	return (uint64(crc32.ChecksumIEEE([]byte(t.resource.Resource+key)))+1)*rangeSize + t.sums.byKey[key].writes
+	return (uint64(crc32.ChecksumIEEE([]byte(t.resource+key)))+1)*rangeSize + t.sums.byKey[key].writes
 }

@@ -2,11 +2,8 @@
 package apiserver
 
 import (
-	"fmt"
-	"slices"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,52 +12,59 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 )
 
-// Object is a built-in Kubernetes object. Once stored, it is never changed.
+// Object is a built-in Kubernetes object, or an Unstructured. Once stored, it is never changed.
 type Object interface {
 	metav1.Object
 	runtime.Object
-	Marshal() ([]byte, error)
-	Unmarshal([]byte) error
 }
 
 // Server is one cluster's state. The zero value is an empty cluster.
 type Server struct {
 	mu       sync.Mutex
+	defined  []*kind
 	tables   map[schema.GroupVersionResource]*table
 	revision uint64
 	requests int
 
 	midDelete         func()
 	dropsResizeStatus bool
-	replays           *Replays // set under the explorer
+
+	// These are set under the explorer.
+	replays *Replays
+	guard   Guard
 }
 
-// NewClient returns a clientset whose every request goes to the two functions.
-func NewClient(do func(clienttesting.Action) (runtime.Object, error), follow func(clienttesting.Action) (watch.Interface, error)) *fake.Clientset {
+// A Handler answers the requests of a client.
+type Handler interface {
+	Request(clienttesting.Action) (runtime.Object, error)
+	Watch(clienttesting.Action) (watch.Interface, error)
+}
+
+// NewClient returns a clientset whose every request goes to h.
+func NewClient(h Handler) *fake.Clientset {
 	client := fake.NewSimpleClientset() //nolint:staticcheck // NewClientset differs only in the tracker, which is not used
 	client.ReactionChain, client.WatchReactionChain = nil, nil
 	client.AddReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		obj, err := do(action)
+		obj, err := h.Request(action)
 		return true, obj, err
 	})
 	client.AddWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
-		w, err := follow(action)
+		w, err := h.Watch(action)
 		return true, w, err
 	})
 	return client
 }
 
-// Client returns a new clientset on s.
-func (s *Server) Client() *fake.Clientset {
-	return NewClient(func(action clienttesting.Action) (runtime.Object, error) {
-		s.mu.Lock()
-		midDelete := s.midDelete
-		s.mu.Unlock()
-		return s.Do(action, midDelete)
-	}, s.watch)
+// Request answers a request that no actor of the explorer made.
+func (s *Server) Request(action clienttesting.Action) (runtime.Object, error) {
+	s.guard.tell(action)
+	s.mu.Lock()
+	midDelete := s.midDelete
+	s.mu.Unlock()
+	return s.Do(action, midDelete)
 }
 
-// SetMidDelete sets what the clients from Client call between the two steps of a delete.
+// SetMidDelete sets what Request calls between the two steps of a delete.
 func (s *Server) SetMidDelete(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,23 +73,21 @@ func (s *Server) SetMidDelete(f func()) {
 
 // Do answers one request. midDelete, if not nil, runs between the two steps of a delete.
 func (s *Server) Do(action clienttesting.Action, midDelete func()) (runtime.Object, error) {
-	if err := supported(action); err != nil {
-		return nil, err
-	}
 	if a, ok := action.(clienttesting.DeleteActionImpl); ok {
-		return nil, s.delete(a, midDelete)
+		return s.delete(a, midDelete)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.requests++
-	t := s.table(action.GetResource())
+	t, err := s.open(action)
+	if err != nil {
+		return nil, err
+	}
 	var obj Object
-	var err error
 	switch a := action.(type) {
 	case clienttesting.ListActionImpl:
-		return s.list(t, a, s.revision)
+		return s.list(t, a, s.revisionOf(t))
 	case clienttesting.GetActionImpl:
-		obj, err = t.get(keyOf(a.Namespace, a.Name))
+		obj, err = s.get(t, a)
 	case clienttesting.CreateActionImpl:
 		obj, err = s.create(t, a)
 	case clienttesting.UpdateActionImpl:
@@ -93,7 +95,7 @@ func (s *Server) Do(action clienttesting.Action, midDelete func()) (runtime.Obje
 	case clienttesting.PatchActionImpl:
 		obj, err = s.patch(t, a)
 	default:
-		err = apierrors.NewMethodNotSupported(t.resource.GroupResource(), action.GetVerb())
+		err = unsupported("the verb " + action.GetVerb())
 	}
 	if err != nil {
 		return nil, err
@@ -101,31 +103,10 @@ func (s *Server) Do(action clienttesting.Action, midDelete func()) (runtime.Obje
 	return obj.DeepCopyObject(), nil
 }
 
-// supported refuses what this server does not model, so that a test never passes on a guess.
-func supported(action clienttesting.Action) error {
-	var dryRun []string
-	var what string
-	switch a := action.(type) {
-	case clienttesting.CreateActionImpl:
-		dryRun = a.CreateOptions.DryRun
-	case clienttesting.UpdateActionImpl:
-		dryRun = a.UpdateOptions.DryRun
-	case clienttesting.PatchActionImpl:
-		dryRun = a.PatchOptions.DryRun
-	case clienttesting.DeleteActionImpl:
-		dryRun = a.DeleteOptions.DryRun
-		if p := a.DeleteOptions.PropagationPolicy; p != nil && *p != metav1.DeletePropagationBackground {
-			what = "the propagation policy " + string(*p)
-		}
-	}
-	if len(dryRun) > 0 {
-		what = "dry runs"
-	}
-	if !slices.Contains([]string{"", "status"}, action.GetSubresource()) {
-		what = "the subresource " + action.GetSubresource()
-	}
-	if what != "" {
-		return apierrors.NewBadRequest(fmt.Sprintf("fakeapi does not support %s", what))
-	}
-	return nil
+// open counts a request and returns its table, or the reason why it is not served.
+func (s *Server) open(action clienttesting.Action) (*table, error) {
+	s.requests++
+	t := s.table(action.GetResource())
+	t.learnKind(action)
+	return t, s.supported(t, action)
 }

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clienttesting "k8s.io/client-go/testing"
 )
 
 // keptChanges is how far back, at least, a watch or a paged list can reach.
@@ -16,7 +17,7 @@ const keptChanges = 10_000
 
 // A table holds the objects of one resource and their recent past.
 type table struct {
-	resource  schema.GroupVersionResource
+	*kind
 	objects   map[string]Object
 	sorted    []string // the keys of objects, or nil
 	log       []change
@@ -35,13 +36,29 @@ type change struct {
 func keyOf(namespace, name string) string { return namespace + "/" + name }
 
 func (s *Server) table(resource schema.GroupVersionResource) *table {
-	if s.tables[resource] == nil {
-		if s.tables == nil {
-			s.tables = map[schema.GroupVersionResource]*table{}
-		}
-		s.tables[resource] = &table{resource: resource, objects: map[string]Object{}}
+	if t := s.tables[resource]; t != nil {
+		return t
 	}
+	k := s.findKind(func(k *kind) bool { return k.groupVersionResource() == resource })
+	if k == nil {
+		k = &kind{GroupVersionKind: resource.GroupVersion().WithKind(""), resource: resource.Resource}
+	}
+	if s.tables == nil {
+		s.tables = map[schema.GroupVersionResource]*table{}
+	}
+	s.tables[resource] = &table{kind: k, objects: map[string]Object{}}
 	return s.tables[resource]
+}
+
+// learnKind lets a clientset store a built-in kind that the server was not told about.
+func (t *table) learnKind(action clienttesting.Action) {
+	a, ok := action.(clienttesting.CreateAction) // an update, too
+	if !ok || t.Kind != "" || a.GetObject() == nil || a.GetSubresource() != "" && a.GetSubresource() != "status" {
+		return
+	}
+	if gvk, isBuiltIn := groupVersionKindOf(a.GetObject()); isBuiltIn {
+		t.kind = guessKind(gvk, t.resource, a.GetNamespace())
+	}
 }
 
 func (t *table) get(key string) (Object, error) {
@@ -53,7 +70,19 @@ func (t *table) get(key string) (Object, error) {
 
 func (t *table) notFound(key string) error {
 	_, name, _ := strings.Cut(key, "/")
-	return apierrors.NewNotFound(t.resource.GroupResource(), name)
+	return apierrors.NewNotFound(t.groupResource(), name)
+}
+
+// revisionOf returns the resourceVersion of a list. Under the explorer each table counts its own,
+// from 1, so that a list does not show the order of writes to different resources.
+func (s *Server) revisionOf(t *table) uint64 {
+	switch {
+	case s.replays == nil:
+		return s.revision
+	case len(t.log) == 0:
+		return 1
+	}
+	return t.log[len(t.log)-1].revision
 }
 
 // nextVersion returns the resourceVersion that the next commit under key will give.
@@ -64,13 +93,12 @@ func (s *Server) nextVersion(t *table, key string) string {
 	return strconv.FormatUint(s.revision+1, 10)
 }
 
-// commit stores obj, which it now owns, or removes the key if obj is nil.
+// commit stores obj, which has the next resourceVersion, or removes the key if obj is nil.
 func (s *Server) commit(t *table, key string, obj Object) {
-	c := change{revision: s.revision + 1, key: key, before: t.objects[key], after: obj}
+	c := change{revision: s.revisionOf(t) + 1, key: key, before: t.objects[key], after: obj}
 	if obj == nil {
 		delete(t.objects, key)
 	} else {
-		obj.SetResourceVersion(s.nextVersion(t, key))
 		t.objects[key] = obj
 	}
 	s.revision++

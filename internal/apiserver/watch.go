@@ -3,10 +3,11 @@ package apiserver
 import (
 	"slices"
 	"strconv"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/utils/ptr"
 )
 
 // watchBuffer is how far a watcher may fall behind before it is closed, as on a real server.
@@ -17,17 +18,27 @@ type watcher struct {
 	table   *table
 	matches func(Object) bool
 	events  chan watch.Event
+	timeout *time.Timer
 }
 
-func (s *Server) watch(action clienttesting.Action) (watch.Interface, error) {
+// Watch starts a watch.
+func (s *Server) Watch(action clienttesting.Action) (watch.Interface, error) {
+	s.guard.tell(action)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, asked := s.table(action.GetResource()), action.(clienttesting.WatchAction).GetWatchRestrictions()
-	matches, err := selector(t, action.GetNamespace(), asked.Labels, asked.Fields)
+	t, err := s.open(action)
 	if err != nil {
 		return nil, err
 	}
-	backlog, err := s.backlog(t, asked.ResourceVersion)
+	a := action.(clienttesting.WatchActionImpl)
+	if err := validateListOptions(a.ListOptions, true); err != nil {
+		return nil, err
+	}
+	matches, err := selector(t, a.Namespace, a.WatchRestrictions.Labels, a.WatchRestrictions.Fields)
+	if err != nil {
+		return nil, err
+	}
+	backlog, err := s.backlog(t, a.WatchRestrictions.ResourceVersion)
 	if err != nil {
 		return nil, err
 	}
@@ -36,19 +47,22 @@ func (s *Server) watch(action clienttesting.Action) (watch.Interface, error) {
 		w.send(c)
 	}
 	t.watchers = append(t.watchers, w)
+	if seconds := ptr.Deref(a.ListOptions.TimeoutSeconds, 0); seconds > 0 {
+		w.timeout = time.AfterFunc(time.Duration(seconds)*time.Second, w.Stop)
+	}
 	return w, nil
 }
 
 // backlog returns what a watch from this resourceVersion starts with.
 func (s *Server) backlog(t *table, version string) ([]change, error) {
 	if version != "" && version != "0" {
-		revision, err := strconv.ParseUint(version, 10, 64)
+		revision, err := parseVersion(version)
 		if err != nil {
-			return nil, apierrors.NewBadRequest("invalid resource version " + version)
+			return nil, err
 		}
 		return t.since(revision)
 	}
-	objects, keys, err := t.at(s.revision)
+	objects, keys, err := t.at(s.revisionOf(t))
 	existing := make([]change, len(keys))
 	for i, key := range keys {
 		existing[i].after = objects[key]
@@ -85,6 +99,9 @@ func (w *watcher) ResultChan() <-chan watch.Event { return w.events }
 func (w *watcher) Stop() {
 	w.server.mu.Lock()
 	defer w.server.mu.Unlock()
+	if w.timeout != nil {
+		w.timeout.Stop()
+	}
 	if i := slices.Index(w.table.watchers, w); i >= 0 {
 		w.table.watchers = slices.Delete(w.table.watchers, i, i+1)
 		close(w.events)

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"reflect"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,70 +16,124 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-func (s *Server) create(t *table, a clienttesting.CreateActionImpl) (Object, error) {
-	obj, err := s.receive(a.Object, a.Namespace)
-	if err != nil {
+// An outcome is what an accepted write comes to.
+type outcome struct {
+	reply   Object // with its new resourceVersion, if it is stored
+	changes bool
+	removes bool
+}
+
+// write decides a request, and carries it out.
+func (s *Server) write(t *table, key string, r request, decide func() (outcome, error)) (Object, error) {
+	o, err := s.replays.remember(s, t, key, r, decide)
+	switch {
+	case err != nil:
 		return nil, err
+	case o.removes:
+		s.commit(t, key, nil)
+	case o.changes:
+		s.commit(t, key, o.reply)
 	}
-	if obj.GetResourceVersion() != "" {
-		return nil, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
+	return o.reply, nil
+}
+
+func (s *Server) create(t *table, a clienttesting.CreateActionImpl) (Object, error) {
+	sent, ok := a.Object.(Object)
+	if !ok || t.Kind == "" {
+		return nil, unsupported(fmt.Sprintf("%T", a.Object))
 	}
-	if prefix := obj.GetGenerateName(); obj.GetName() == "" && prefix != "" {
-		obj.SetName(fmt.Sprintf("%s%05d", prefix, s.revision))
+	name, body := sent.GetName(), encode(sent)
+	if prefix := sent.GetGenerateName(); name == "" && prefix != "" {
+		const maxPrefix = 58
+		name = fmt.Sprintf("%.*s%05d", maxPrefix, prefix, s.revision)
 	}
-	key := keyOf(a.Namespace, obj.GetName())
-	obj.SetUID(types.UID("uid-" + s.nextVersion(t, key)))
+	return s.write(t, keyOf(a.Namespace, name), request{"create", "", body}, func() (outcome, error) {
+		obj, err := s.receive(t, body, a.Namespace)
+		if err != nil {
+			return outcome{}, err
+		}
+		if obj.GetResourceVersion() != "" {
+			return outcome{}, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
+		}
+		obj.SetName(name)
+		return s.insert(t, obj)
+	})
+}
+
+func (s *Server) insert(t *table, obj Object) (outcome, error) {
+	key := keyOf(obj.GetNamespace(), obj.GetName())
+	obj.SetResourceVersion(s.nextVersion(t, key))
+	obj.SetUID(types.UID("uid-" + obj.GetResourceVersion()))
 	obj.SetCreationTimestamp(s.now())
 	obj.SetDeletionTimestamp(nil)
-	resetStatus(obj)
-	if err := validate(t, nil, obj); err != nil {
-		return nil, err
+	obj.SetDeletionGracePeriodSeconds(nil)
+	t.prepareCreate(obj)
+	if err := t.validate(nil, obj); err != nil {
+		return outcome{}, err
 	}
 	if t.objects[key] != nil {
-		return nil, apierrors.NewAlreadyExists(t.resource.GroupResource(), obj.GetName())
+		return outcome{}, apierrors.NewAlreadyExists(t.groupResource(), obj.GetName())
 	}
-	s.commit(t, key, obj)
-	return obj, nil
+	return outcome{reply: obj, changes: true}, nil
 }
 
 func (s *Server) update(t *table, a clienttesting.UpdateActionImpl) (Object, error) {
-	obj, err := s.receive(a.Object, a.Namespace)
-	if err != nil {
-		return nil, err
+	sent, ok := a.Object.(Object)
+	if !ok || t.Kind == "" {
+		return nil, unsupported(fmt.Sprintf("%T", a.Object))
 	}
-	old, err := t.get(keyOf(a.Namespace, obj.GetName()))
-	if err != nil {
-		return nil, err
-	}
-	if uid := obj.GetUID(); uid != "" {
-		if err := t.check(old, &metav1.Preconditions{UID: &uid}); err != nil {
-			return nil, err
+	key, body := keyOf(a.Namespace, sent.GetName()), encode(sent)
+	return s.write(t, key, request{"update", a.Subresource, body}, func() (outcome, error) {
+		obj, err := s.receive(t, body, a.Namespace)
+		if err != nil {
+			return outcome{}, err
 		}
-	}
-	return s.replace(t, old, obj, a.Subresource)
+		old, uid := t.objects[key], obj.GetUID()
+		switch {
+		case old == nil && !t.is(createOnUpdate):
+			return outcome{}, t.notFound(key)
+		case old == nil && uid == "":
+			return s.insert(t, obj)
+		case old == nil:
+			return outcome{}, apierrors.NewConflict(t.groupResource(), obj.GetName(), fmt.Errorf("no object has the UID %s", uid))
+		case uid != "":
+			if err := t.check(old, &metav1.Preconditions{UID: &uid}); err != nil {
+				return outcome{}, err
+			}
+		}
+		return s.replace(t, old, obj, a.Subresource)
+	})
 }
 
 func (s *Server) patch(t *table, a clienttesting.PatchActionImpl) (Object, error) {
-	old, err := t.get(keyOf(a.Namespace, a.Name))
-	if err != nil {
-		return nil, err
-	}
-	patched, err := s.replays.applyPatch(old, a)
-	if err != nil {
-		return nil, err
-	}
-	obj, err := s.receive(patched, a.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	return s.replace(t, old, obj, a.Subresource)
+	key := keyOf(a.Namespace, a.Name)
+	return s.write(t, key, request{string(a.PatchType), a.Subresource, a.Patch}, func() (outcome, error) {
+		old, err := t.get(key)
+		if err != nil {
+			return outcome{}, err
+		}
+		patched, err := applyPatch(old, a)
+		if err != nil {
+			return outcome{}, err
+		}
+		obj, err := s.receive(t, encode(patched), a.Namespace)
+		if err != nil {
+			return outcome{}, err
+		}
+		if obj.GetName() != a.Name {
+			return outcome{}, wrongName(obj.GetName(), a.Name)
+		}
+		return s.replace(t, old, obj, a.Subresource)
+	})
+}
+
+func wrongName(inObject, inURL string) error {
+	return apierrors.NewBadRequest(
+		fmt.Sprintf("the name of the object (%s) does not match the name on the URL (%s)", inObject, inURL))
 }
 
 // applyPatch lends old to a scratch tracker, since client-go's reaction knows each kind of patch.
 func applyPatch(old Object, a clienttesting.PatchActionImpl) (runtime.Object, error) {
-	if a.PatchType == types.ApplyPatchType {
-		return nil, apierrors.NewBadRequest("fakeapi does not support server-side apply")
-	}
 	tracker := clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())
 	if err := tracker.Create(a.Resource, old, a.Namespace); err != nil {
 		return nil, err
@@ -91,21 +143,22 @@ func applyPatch(old Object, a clienttesting.PatchActionImpl) (runtime.Object, er
 	case err == nil:
 		return patched, nil
 	case a.PatchType == types.JSONPatchType:
-		return nil, apierrors.NewGenericServerResponse(http.StatusUnprocessableEntity, "", a.Resource.GroupResource(), "", "", 0, false)
+		return nil, answer(http.StatusUnprocessableEntity)
 	default:
 		return nil, apierrors.NewBadRequest("cannot apply the patch: " + err.Error())
 	}
 }
 
 // replace is the path that updates and patches share.
-func (s *Server) replace(t *table, old, obj Object, subresource string) (Object, error) {
+func (s *Server) replace(t *table, old, obj Object, subresource string) (outcome, error) {
 	switch version := obj.GetResourceVersion(); {
 	case version == old.GetResourceVersion():
 	case version != "" && version != "0":
-		return nil, apierrors.NewConflict(t.resource.GroupResource(), old.GetName(),
+		return outcome{}, apierrors.NewConflict(t.groupResource(), old.GetName(),
 			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
-	case !allowsUnconditionalUpdate(obj):
-		return nil, invalid(t, obj, field.Invalid(field.NewPath("metadata", "resourceVersion"), version, "must be specified for an update"))
+	case t.is(needsVersion):
+		problem := field.Invalid(field.NewPath("metadata", "resourceVersion"), version, "must be specified for an update")
+		return outcome{}, t.invalid(obj, field.ErrorList{problem})
 	}
 	obj.SetResourceVersion(old.GetResourceVersion())
 	obj.SetCreationTimestamp(old.GetCreationTimestamp())
@@ -116,68 +169,33 @@ func (s *Server) replace(t *table, old, obj Object, subresource string) (Object,
 		obj.SetDeletionTimestamp(old.GetDeletionTimestamp())
 		obj.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
 	}
-	dropUnwritable(old, obj, subresource)
+	obj = t.prepareUpdate(old, obj, subresource)
 	s.dropDisabledFields(obj)
-	if err := validate(t, old, obj); err != nil {
+	if err := t.validate(old, obj); err != nil {
+		return outcome{}, err
+	}
+
+	held := len(obj.GetFinalizers()) > 0 || ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) > 0
+	switch {
+	case obj.GetDeletionTimestamp() != nil && !held:
+		return outcome{reply: obj, removes: true}, nil
+	case bytes.Equal(encode(old), encode(obj)):
+		return outcome{reply: obj}, nil
+	}
+	obj.SetResourceVersion(s.nextVersion(t, keyOf(old.GetNamespace(), old.GetName())))
+	return outcome{reply: obj, changes: true}, nil
+}
+
+// receive decodes the body of a request.
+func (s *Server) receive(t *table, body []byte, namespace string) (Object, error) {
+	obj, err := t.decode(body)
+	if err != nil {
 		return nil, err
 	}
-	switch key := keyOf(old.GetNamespace(), old.GetName()); {
-	case obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 && ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) == 0:
-		s.commit(t, key, nil)
-	case !bytes.Equal(encode(old), encode(obj)):
-		s.commit(t, key, obj)
-	}
-	return obj, nil
-}
-
-// receive copies an object as the wire would: times lose their fractions, and empty maps become nil.
-func (s *Server) receive(sent runtime.Object, namespace string) (Object, error) {
-	in, ok := sent.(Object)
-	if !ok {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("fakeapi does not support %T", sent))
-	}
-	if in.GetNamespace() != "" && namespace != "" && in.GetNamespace() != namespace {
+	if obj.GetNamespace() != "" && namespace != "" && obj.GetNamespace() != namespace {
 		return nil, apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
 	}
-	obj := reflect.New(reflect.TypeOf(in).Elem()).Interface().(Object)
-	if err := obj.Unmarshal(encode(in)); err != nil {
-		return nil, apierrors.NewBadRequest(err.Error())
-	}
 	obj.SetNamespace(namespace)
-	if s.replays != nil {
-		s.replays.freezeTimes(reflect.ValueOf(obj))
-	}
+	s.replays.freezeTimes(obj)
 	return obj, nil
-}
-
-func encode(obj Object) []byte {
-	data, _ := obj.Marshal() // generated code, which fails only on a buffer that is too small
-	return data
-}
-
-// resetStatus drops the status that a create sent. Only a Node may bring its own.
-func resetStatus(obj Object) {
-	switch o := obj.(type) {
-	case *corev1.Node:
-	case *corev1.Pod:
-		o.Status = corev1.PodStatus{Phase: corev1.PodPending}
-	case *corev1.PersistentVolume:
-		o.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending}
-	case *corev1.PersistentVolumeClaim:
-		o.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending}
-	default:
-		if status := part(obj, "Status"); status.IsValid() {
-			status.SetZero()
-		}
-	}
-}
-
-func part(obj Object, name string) reflect.Value {
-	v := reflect.ValueOf(obj).Elem()
-	for i := v.NumField() - 1; i >= 0; i-- { // FieldByName would search the embedded metadata too
-		if v.Type().Field(i).Name == name {
-			return v.Field(i)
-		}
-	}
-	return reflect.Value{}
 }

@@ -11,13 +11,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
 // A Server is an empty cluster with a default namespace.
 type Server struct {
 	Client kubernetes.Interface
+	Config *rest.Config
+	// Define serves a custom resource that has no schema.
+	Define func(fakeapi.Kind) error
 	// Collect runs or awaits the garbage collector for a moment.
 	Collect func()
 	// DropsResizeStatus is true for Kubernetes 1.29.
@@ -34,7 +39,17 @@ func Run(t *testing.T, s Server) {
 	t.Run("CSINode entries", s.csiNodeEntries)
 	t.Run("pod grace period", s.podGrace)
 	t.Run("ConfigMap size", s.configMapSize)
+	t.Run("PV spec", s.volumeSpec)
+	t.Run("PVC spec", s.claimSpec)
+	t.Run("data", s.data)
+	t.Run("storage kinds", s.storageKinds)
+	t.Run("Leases", s.leases)
+	t.Run("StatefulSets", s.statefulSets)
+	t.Run("custom resources", s.customResources)
 	t.Run("lists", s.lists)
+	t.Run("list options", s.listOptions)
+	t.Run("informer", s.informer)
+	t.Run("events.k8s.io", s.newEvents)
 	t.Run("garbage collection", s.garbage)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,17 +26,56 @@ func (s Server) kinds(t *testing.T) {
 	node := fixture.Node(c, name)
 	pvc, pv := fixture.BoundClaim(c, name)
 	leases, configMaps := c.CoordinationV1().Leases(fixture.Namespace), core.ConfigMaps(fixture.Namespace)
-	lease := fixture.Must(leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: fixture.Named(name)}, metav1.CreateOptions{}))
-	cm := fixture.Must(configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: fixture.Named(name)}, metav1.CreateOptions{}))
+	secrets, sets := core.Secrets(fixture.Namespace), c.AppsV1().StatefulSets(fixture.Namespace)
+	classes, drivers, events := storage.StorageClasses(), storage.CSIDrivers(), core.Events(fixture.Namespace)
+	named := fixture.Named(name)
+	about := corev1.ObjectReference{Kind: "Pod", Namespace: fixture.Namespace, Name: name}
 
-	lifecycle(t, storage.CSINodes(), fixture.CSINode(c, node, "id"), 422)
-	lifecycle(t, storage.VolumeAttachments(), fixture.Attachment(c, name, name, name), 422)
-	lifecycle(t, leases, lease, 422)
-	lifecycle(t, core.Nodes(), node, 200)
-	lifecycle(t, core.PersistentVolumeClaims(fixture.Namespace), pvc, 200)
-	lifecycle(t, core.PersistentVolumes(), pv, 200)
-	lifecycle(t, core.Pods(fixture.Namespace), fixture.Pod(c, name, ""), 200)
-	lifecycle(t, configMaps, cm, 200)
+	strict := rules{unversioned: 422, bareFinalizer: 422, oddName: 422}
+	lifecycle(t, storage.CSINodes(), fixture.CSINode(c, node, "id"), strict)
+	lifecycle(t, storage.VolumeAttachments(), fixture.Attachment(c, name, name, name), strict)
+	lifecycle(t, drivers, create(t, drivers, &storagev1.CSIDriver{ObjectMeta: named}), strict)
+
+	lease := create(t, leases, &coordinationv1.Lease{ObjectMeta: named})
+	lifecycle(t, leases, lease, rules{unversioned: 422, bareFinalizer: 200, oddName: 422})
+
+	usual := rules{unversioned: 200, bareFinalizer: 422, oddName: 422}
+	lifecycle(t, core.Nodes(), node, usual)
+	lifecycle(t, core.PersistentVolumeClaims(fixture.Namespace), pvc, usual)
+	lifecycle(t, core.PersistentVolumes(), pv, usual)
+	lifecycle(t, core.Pods(fixture.Namespace), fixture.Pod(c, name, ""), usual)
+	lifecycle(t, configMaps, create(t, configMaps, &corev1.ConfigMap{ObjectMeta: named}), usual)
+	lifecycle(t, secrets, create(t, secrets, &corev1.Secret{ObjectMeta: named}), usual)
+	lifecycle(t, classes, create(t, classes, &storagev1.StorageClass{ObjectMeta: named, Provisioner: fixture.Driver}), usual)
+	lifecycle(t, sets, create(t, sets, newStatefulSet(name)), usual)
+
+	lax := rules{unversioned: 200, bareFinalizer: 200, oddName: 200}
+	lifecycle(t, events, create(t, events, &corev1.Event{ObjectMeta: named, InvolvedObject: about}), lax)
+}
+
+// newEvents checks the Events of events.k8s.io. Nothing may read an Event after it, since fakeapi
+// does not convert between the two APIs.
+func (s Server) newEvents(t *testing.T) {
+	events := s.Client.EventsV1().Events(fixture.Namespace)
+	event := create(t, events, &eventsv1.Event{
+		ObjectMeta: fixture.Named("recorded"),
+		Regarding:  corev1.ObjectReference{Kind: "Pod", Namespace: fixture.Namespace, Name: "recorded"},
+		EventTime:  metav1.NowMicro(),
+		Type:       corev1.EventTypeNormal, Reason: "Attached", Action: "Attach",
+		ReportingController: fixture.Driver, ReportingInstance: "a",
+	})
+	_ = patchAnswers(t, "a series", 200, events, event.Name, `{"series":{"count":2,"lastObservedTime":"2026-01-01T00:00:00.000000Z"}}`)
+	_ = patchAnswers(t, "a stale patch", 409, events, event.Name, version(event.ResourceVersion))
+	event.ResourceVersion = ""
+	answers(t, "a second create", 409, fixture.ErrorOf(events.Create(t.Context(), event, metav1.CreateOptions{})))
+	answers(t, "a delete", 200, events.Delete(t.Context(), event.Name, metav1.DeleteOptions{}))
+}
+
+// rules are the answers in which kinds differ.
+type rules struct {
+	unversioned   int32 // to a patch with no real resourceVersion
+	bareFinalizer int32 // to a finalizer with no domain
+	oddName       int32 // to the name "Vol_1"
 }
 
 type client[T metav1.Object] interface {
@@ -48,8 +88,8 @@ type client[T metav1.Object] interface {
 
 func version(v string) string { return fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, v) }
 
-// lifecycle checks what all kinds share. unversioned is the answer to a patch with no real resourceVersion.
-func lifecycle[T metav1.Object](t *testing.T, c client[T], old T, unversioned int32) {
+// lifecycle checks what all kinds share.
+func lifecycle[T metav1.Object](t *testing.T, c client[T], old T, want rules) {
 	t.Run(fmt.Sprintf("%T", old), func(t *testing.T) {
 		ctx, name := t.Context(), old.GetName()
 		events := fixture.Must(c.Watch(ctx, metav1.ListOptions{ResourceVersion: old.GetResourceVersion(), FieldSelector: "metadata.name=" + name}))
@@ -59,10 +99,11 @@ func lifecycle[T metav1.Object](t *testing.T, c client[T], old T, unversioned in
 
 		_ = patchAnswers(t, "an empty patch with a stale version", 409, c, name, version(old.GetResourceVersion()))
 		equal(t, "the version after an empty patch", fixture.Patch(c, name, version(current.GetResourceVersion())).GetResourceVersion(), current.GetResourceVersion())
-		_ = patchAnswers(t, `a patch with version ""`, unversioned, c, name, version(""))
-		_ = patchAnswers(t, `a patch with version "0"`, unversioned, c, name, version("0"))
+		_ = patchAnswers(t, `a patch with version ""`, want.unversioned, c, name, version(""))
+		_ = patchAnswers(t, `a patch with version "0"`, want.unversioned, c, name, version("0"))
 		_, err := c.Update(ctx, old, metav1.UpdateOptions{})
 		answers(t, "a stale update", 409, err)
+		_ = patchAnswers(t, "a finalizer with no domain", want.bareFinalizer, c, name, `{"metadata":{"finalizers":["bare"]}}`)
 
 		old.SetResourceVersion("")
 		_, err = c.Create(ctx, old, metav1.CreateOptions{})
@@ -73,6 +114,16 @@ func lifecycle[T metav1.Object](t *testing.T, c client[T], old T, unversioned in
 		if again := fixture.Must(c.Create(ctx, old, metav1.CreateOptions{})); again.GetUID() == "" || again.GetUID() == current.GetUID() {
 			t.Errorf("created again with the UID %q", again.GetUID())
 		}
+
+		old.SetName("with-finalizer")
+		old.SetFinalizers([]string{"bare"})
+		_, err = c.Create(ctx, old, metav1.CreateOptions{})
+		answers(t, "a create with a finalizer with no domain", want.bareFinalizer, err)
+
+		old.SetName("Vol_1")
+		old.SetFinalizers(nil)
+		_, err = c.Create(ctx, old, metav1.CreateOptions{})
+		answers(t, "a name that is no DNS subdomain", want.oddName, err)
 	})
 }
 

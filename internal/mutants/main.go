@@ -57,6 +57,8 @@ func (m mutant) tests() string {
 	switch dir := filepath.Dir(m.file); dir {
 	case "internal/mergepatch", "internal/object", "internal/stopwatch":
 		return "./preconditions"
+	case "internal/apiserver":
+		return "./preconditions/explore"
 	case "internal/csi":
 		return "./attach"
 	default:

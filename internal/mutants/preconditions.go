@@ -39,10 +39,5 @@ func preconditionsGuards() []mutant {
 		cut("a transition is a new term", "preconditions/term.go", " && t.transitions == next.transitions"),
 		off("a term ends when its Lease is gone", "preconditions/transport.go", "reply.StatusCode == http.StatusNotFound"),
 		off("one Term serves one Lease", "preconditions/term.go", "t.count > 0 && name != t.lease"),
-
-		{"the explorer sees memory that a pass takes up", "preconditions/explore/process.go", "a.seen = s.memory()", "a.seen = 0"},
-		off("the explorer sees what an invariant remembers", "preconditions/explore/schedule.go", "present != s.checked"),
-		off("the explorer crashes an actor after its last step", "preconditions/explore/process.go", "s.Kinds&Crash != 0"),
-		{"a request inside a step is part of it", "preconditions/explore/operation.go", "if p.inStep {", "if false {"},
 	}
 }

@@ -8,6 +8,7 @@ func RunUnpruned(ctx context.Context, s Scenario) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	defer e.close()
 	e.unpruned = true
 	return e.run()
 }

@@ -2,7 +2,9 @@ package explore
 
 import (
 	"errors"
+	"fmt"
 	"hash/maphash"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -30,12 +32,20 @@ func (op operation) sum(seed maphash.Seed) uint64 {
 	return maphash.Comparable(seed, [3]string{op.request.GetVerb(), op.request.GetResource().Resource, nameIn(op.request)})
 }
 
-func (p *process) request(action clienttesting.Action) (obj runtime.Object, err error) {
-	s := p.schedule
-	if p.inStep {
+func (op operation) quoted() string {
+	if op.request == nil {
+		return strconv.Quote(op.step)
+	}
+	return strconv.Quote(op.request.GetVerb() + " " + describeTarget(op.request))
+}
+
+// Request makes a request one step of the actor.
+func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err error) {
+	s, op := p.schedule, operation{request: action}
+	if p.inStep.Load() || !p.owns(op) {
 		return s.server.Do(action, nil)
 	}
-	c := p.park(operation{request: action})
+	c := p.park(op)
 	switch c.fault {
 	case Fail:
 	case StaleRead:
@@ -50,6 +60,9 @@ func (p *process) request(action clienttesting.Action) (obj runtime.Object, err 
 		})
 	}
 	s.trace[len(s.trace)-1].answer = err
+	if apiserver.IsUnsupported(err) {
+		p.noteUnsupported(op, err)
+	}
 	if c.fault == Fail || c.fault == LoseReply {
 		obj, err = nil, apierrors.NewTimeoutError("injected by the explorer", 0)
 	}
@@ -63,6 +76,21 @@ func (p *process) request(action clienttesting.Action) (obj runtime.Object, err 
 
 var errHalfway = errors.New("no finalizer holds it")
 
+// Watch refuses a watch.
+func (p *process) Watch(action clienttesting.Action) (watch.Interface, error) {
+	err := errors.New("the explorer serves no watches: a rerun of the actor stands for the event")
+	if op := (operation{request: action}); !p.inStep.Load() && p.owns(op) {
+		p.noteUnsupported(op, err)
+	}
+	return nil, err
+}
+
+func (p *process) noteUnsupported(op operation, err error) {
+	if t := &p.schedule.tally; t.unsupported == "" {
+		t.unsupported = fmt.Sprintf("%s cannot get past the request %s: %v", p.actor.Name, op.quoted(), err)
+	}
+}
+
 // step runs f. answer, if not nil, hands its result to the actor and returns a hash of it.
 func (p *process) step(name string, f func() error, answer func() uint64) (err error) {
 	s := p.schedule
@@ -73,9 +101,11 @@ func (p *process) step(name string, f func() error, answer func() uint64) (err e
 		line, requests := len(s.trace)-1, s.server.Requests()
 		present, _ := s.server.Sums()
 		learnt = s.memory()
-		p.inStep = true
-		err = f()
-		p.inStep = false
+		p.inStep.Store(true)
+		asStep(func() {
+			defer p.inStep.Store(false) // the actor may recover from a panic
+			err = f()
+		})
 		if p.stopped.Load() { // f blocked, and the schedule has been given up
 			return err
 		}
@@ -89,9 +119,10 @@ func (p *process) step(name string, f func() error, answer func() uint64) (err e
 		err = errors.New("timeout injected by the explorer")
 	}
 	if answer != nil {
-		if learnt = 0; c.fault == 0 {
-			learnt = answer()
-		}
+		learnt = 0
+	}
+	if answer != nil && c.fault == 0 {
+		learnt = answer()
 	}
 	p.see(learnt, err)
 	return err
@@ -103,8 +134,4 @@ func (p *process) see(sum uint64, err error) {
 		sum = apiserver.Mix(sum, maphash.String(s.seed, err.Error()))
 	}
 	p.actor.seen = apiserver.Mix(p.actor.seen, sum)
-}
-
-func refuseWatch(clienttesting.Action) (watch.Interface, error) {
-	return nil, errors.New("the explorer serves no watches: a rerun of the actor stands for the event")
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"runtime/pprof"
 	"sync/atomic"
 
 	"github.com/csistate/csistate/internal/apiserver"
@@ -17,78 +18,105 @@ type process struct {
 	actor    *actor
 	cancel   context.CancelFunc
 
-	waiting operation // what it is about to do
-	line    int       // of its latest step in the trace
-	inStep  bool
-	begun   bool // whether it has made a step in this pass
-	parked  chan operation
-	resume  chan choice // closed to stop it
-	ended   chan struct{}
+	waiting operation     // what it is about to do
+	line    int           // of its latest step in the trace
+	begun   bool          // whether it has made a step in this pass
+	parked  chan struct{} // closed when it has ended
+	resume  chan choice   // closed to stop it
 
-	stopped, parking, overlapped atomic.Bool
+	inStep, stopped atomic.Bool
 
-	err, died error // what Run returned, or why it did not; set before ended is closed
+	err, died error // what Run returned, or why it did not; set before parked is closed
 }
 
 // start runs the actor's next pass up to its first step.
 func (s *schedule) start(a *actor) error {
-	if a.process = nil; a.runsLeft == 0 {
+	a.process = nil
+	if a.runsLeft == 0 {
 		return nil
 	}
-	p := &process{schedule: s, actor: a, parked: make(chan operation, 1), resume: make(chan choice), ended: make(chan struct{})}
-	ctx, cancel := context.WithCancel(context.WithValue(s.ctx, processKey{}, p))
+	p := &process{schedule: s, actor: a, parked: make(chan struct{}, 1), resume: make(chan choice)}
+	ctx, cancel := context.WithCancel(context.WithValue(s.sight.asActor, processKey{}, p))
 	p.cancel, a.process = cancel, p
-	go func() {
-		defer close(p.ended)
-		defer func() {
-			if v := recover(); v != nil {
-				p.died = fmt.Errorf("%w: %s: %v\n%s", ErrPanicked, a.Name, v, debug.Stack())
-			}
-		}()
-		p.died = errExited
-		p.err = a.Run(ctx, apiserver.NewClient(p.request, refuseWatch))
-		if a.OnCrash != nil && !a.Reliable && !s.settled && s.Faults > 0 && s.Kinds&Crash != 0 {
-			p.park(operation{step: "end its pass", idle: true}) // a crash would still cost it its memory
-		}
-		p.died = nil
-	}()
+	s.sight.running.Store(p)
+	go p.run(ctx)
 	return s.await(a)
+}
+
+func (p *process) run(ctx context.Context) {
+	s, a := p.schedule, p.actor
+	defer close(p.parked)
+	defer func() {
+		if v := recover(); v != nil {
+			p.died = fmt.Errorf("%w: %s: %v\n%s", ErrPanicked, a.Name, v, debug.Stack())
+		}
+	}()
+	growStack()
+	pprof.SetGoroutineLabels(s.sight.asActor)
+	p.died = errExited
+	asActor(func() { p.err = a.Run(ctx, apiserver.NewClient(p)) })
+	if a.OnCrash != nil && !a.Reliable && !s.settling && s.Faults > 0 && s.Kinds&Crash != 0 {
+		p.park(operation{step: "end its pass", idle: true}) // a crash would still cost it its memory
+	}
+	p.died = nil
+}
+
+// growStack has the runtime move the stack once, while it is empty, and not several times when it is deep.
+//
+//go:noinline
+func growStack() {
+	var room [20 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 var errExited = fmt.Errorf("%w: it exited its goroutine, as t.Fatal does", ErrPanicked)
 
 func (s *schedule) resume(a *actor, c choice) error {
-	if p := a.process; !p.waiting.idle || !p.begun {
+	p := a.process
+	if !p.waiting.idle || !p.begun {
 		p.begun, p.line = true, len(s.trace)-1
 	}
-	a.process.resume <- c
+	s.sight.running.Store(p)
+	p.resume <- c
 	return s.await(a)
 }
 
-// await waits for the running actor to reach its next step or to return.
-func (s *schedule) await(a *actor) error {
-	p := a.process
-	defer func() { s.described = 0 }()
+// yielded waits for the running process to park or to end.
+func (s *schedule) yielded(p *process) (parked, inTime bool) {
+	defer s.sight.running.Store(nil)
 	s.timer.Reset(s.Patience)
 	select {
-	case p.waiting = <-p.parked:
-		return p.checkOverlap()
+	case _, parked = <-p.parked:
+		return parked, true
 	case <-s.timer.C:
+		return false, false
+	}
+}
+
+// await waits for the running actor to reach its next step, and starts its next pass if it returns.
+func (s *schedule) await(a *actor) error {
+	p := a.process
+	parked, inTime := s.yielded(p)
+	if !inTime {
 		p.stop()
 		a.process = nil
 		return fmt.Errorf("%w: %s reached no step in %v", ErrBlocked, a.Name, s.Patience)
-	case <-p.ended:
+	}
+	s.described = 0
+	if parked {
+		return nil
 	}
 	p.stop()
 	a.process = nil
 	if p.died != nil {
 		return p.died
 	}
-	if err := p.checkOverlap(); err != nil {
-		return err
-	}
 	if p.begun {
 		s.trace[p.line].returned = p.err
+	}
+	a.tally.succeeded = a.tally.succeeded || p.err == nil
+	if a.tally.failed == nil {
+		a.tally.failed = p.err
 	}
 	a.runsLeft--
 	s.endPass(a, 0)
@@ -98,7 +126,8 @@ func (s *schedule) await(a *actor) error {
 // endPass forgets what the actor has seen, if World.State vouches for all that is left of it.
 // The next pass starts from that memory, and may keep some of it in variables of its own.
 func (s *schedule) endPass(a *actor, how Fault) {
-	switch s.described = 0; {
+	s.described = 0
+	switch {
 	case s.world.State == nil:
 		a.seen = apiserver.Mix(a.seen, uint64(how))
 	case a.runsLeft > 0:
@@ -122,17 +151,16 @@ func (s *schedule) crash(a *actor) error {
 // kill stops a parked actor and waits for its goroutine.
 func (s *schedule) kill(a *actor) error {
 	p := a.process
-	if a.process = nil; p == nil {
+	if p == nil {
 		return nil
 	}
+	a.process = nil
+	s.sight.running.Store(p)
 	p.stop()
-	s.timer.Reset(s.Patience)
-	select {
-	case <-p.ended:
-		return p.checkOverlap()
-	case <-s.timer.C:
+	if _, inTime := s.yielded(p); !inTime {
 		return fmt.Errorf("%w: %s did not stop within %v of its context's end", ErrBlocked, a.Name, s.Patience)
 	}
+	return nil
 }
 
 func (s *schedule) stopAll() (first error) {
@@ -150,28 +178,17 @@ func (p *process) stop() {
 	close(p.resume)
 }
 
-func (p *process) checkOverlap() error {
-	if p.overlapped.Load() {
-		return fmt.Errorf("%w: %s made two steps at once, from two goroutines", ErrNondeterministic, p.actor.Name)
-	}
-	return nil
-}
-
 // park hands control to the explorer, and returns when it is this actor's turn.
-// If the actor is stopped instead, the calling goroutine exits.
+// If the actor is stopped instead, its goroutine exits.
 func (p *process) park(op operation) choice {
 	if p.stopped.Load() {
 		runtime.Goexit()
 	}
-	if !p.parking.CompareAndSwap(false, true) {
-		p.overlapped.Store(true)
-		runtime.Goexit()
-	}
-	p.parked <- op
+	p.waiting = op
+	p.parked <- struct{}{}
 	c, ok := <-p.resume
 	if !ok {
 		runtime.Goexit()
 	}
-	p.parking.Store(false)
 	return c
 }

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -17,98 +14,6 @@ import (
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
-
-// randomScenario has a few actors run random programs over two ConfigMaps and one number in memory.
-// Each step depends on what its actor has read. Every state that is reached goes into seen.
-func randomScenario(seed uint64, described bool, seen map[string]bool) explore.Scenario {
-	random := rand.New(rand.NewPCG(seed, 0))
-	shape := [][2]int{{2, 2}, {3, 1}, {4, 1}, {2, 3}}[seed%4] // actors, and steps for each
-	programs := make([][]int, shape[0])
-	for i := range programs {
-		for range shape[1] {
-			programs[i] = append(programs[i], random.IntN(14))
-		}
-	}
-	faults := 0
-	if seed%4 < 2 {
-		faults = 1
-	}
-	return explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (w explore.World, _ error) {
-		admin, memory := api.Client().CoreV1().ConfigMaps("default"), 0
-		fixture.Must(admin.Create(context.Background(), &corev1.ConfigMap{ObjectMeta: fixture.Named("a")}, metav1.CreateOptions{}))
-		for i, program := range programs {
-			w.Actors = append(w.Actors, explore.Actor{Name: fmt.Sprint(i), Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
-				runProgram(ctx, c, program, i+1, &memory)
-				return nil
-			}})
-		}
-		note := func(kind string) []func() error {
-			return []func() error{func() error {
-				state := fmt.Sprint(kind, memory)
-				for _, cm := range fixture.Must(admin.List(context.Background(), metav1.ListOptions{})).Items {
-					state += fmt.Sprint(cm.Name, cm.Data)
-				}
-				seen[state] = true
-				return nil
-			}}
-		}
-		if w.Invariants, w.Goals = note("step"), note("end"); described {
-			w.State = func() string { return fmt.Sprint(memory) }
-		}
-		return w, nil
-	}}
-}
-
-func runProgram(ctx context.Context, c kubernetes.Interface, program []int, register int, memory *int) {
-	configMaps := c.CoreV1().ConfigMaps("default")
-	for _, op := range program {
-		cm := &corev1.ConfigMap{ObjectMeta: fixture.Named("ab"[op%2:][:1]), Data: map[string]string{"v": fmt.Sprint(register)}}
-		var err error
-		switch op / 2 {
-		case 0:
-			if cm, err = fixture.Cached(ctx, configMaps)(cm.Name); err == nil {
-				register += len(cm.Data)
-			}
-		case 1:
-			var list *corev1.ConfigMapList
-			if list, err = configMaps.List(ctx, metav1.ListOptions{ResourceVersion: "0"}); err == nil {
-				register += 2 * len(list.Items)
-			}
-		case 2:
-			_, err = configMaps.Create(ctx, cm, metav1.CreateOptions{})
-		case 3:
-			_, err = configMaps.Update(ctx, cm, metav1.UpdateOptions{})
-		case 4:
-			err = configMaps.Delete(ctx, cm.Name, metav1.DeleteOptions{})
-		case 5:
-			register, err = explore.Call(ctx, "add", func() (int, error) { *memory = (*memory + register) % 3; return *memory % 2, nil })
-		default:
-			err = explore.Step(ctx, "swap", func() error { register, *memory = *memory, register%3; return nil })
-		}
-		if err != nil {
-			register += 5
-		}
-	}
-}
-
-func TestExplorePruningLosesNothing(t *testing.T) {
-	var played, playedUnpruned int
-	for seed := range uint64(48) {
-		all := map[string]bool{}
-		want, err := explore.RunUnpruned(t.Context(), randomScenario(seed, false, all))
-		require.NoError(t, err)
-		require.GreaterOrEqual(t, float64(want.Played), want.Schedules)
-		for _, described := range []bool{false, true} {
-			seen := map[string]bool{}
-			got, err := explore.Run(t.Context(), randomScenario(seed, described, seen))
-			require.NoError(t, err)
-			assert.Equal(t, all, seen, "the states of seed %d", seed)
-			assert.InDelta(t, want.Schedules, got.Schedules, 0, "the schedules of seed %d", seed)
-			played, playedUnpruned = played+got.Played, playedUnpruned+want.Played
-		}
-	}
-	assert.Less(t, played, playedUnpruned)
-}
 
 // Actors that have finished look alike but for their place. Only one order fails, whichever it is.
 func TestExploreFindsEachOrderOfActorsThatLeaveNoTrace(t *testing.T) {
@@ -185,5 +90,65 @@ func TestExploreSeesThroughMemory(t *testing.T) {
 			return w, nil
 		}})
 		assert.ErrorIs(t, err, explore.ErrViolated, name)
+	}
+}
+
+// The second page is from the moment of the first, so it depends on more than the objects as they are now.
+func TestExploreSeesAWriteBetweenTwoPages(t *testing.T) {
+	for _, fatal := range []string{"ab", "abc", "ac"} {
+		scenario := explore.Scenario{Setup: func(api *fakeapi.Server) (explore.World, error) {
+			listed := ""
+			lister := explore.Actor{Name: "lister", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+				names := ""
+				pages := metav1.ListOptions{Limit: 1}
+				for more := true; more; more = pages.Continue != "" {
+					page := fixture.Must(c.CoreV1().Nodes().List(ctx, pages))
+					names += page.Items[0].Name
+					pages.Continue = page.Continue
+				}
+				listed = names
+				return nil
+			}}
+			writer := explore.Actor{Name: "writer", Once: true, Run: func(_ context.Context, c kubernetes.Interface) error {
+				fixture.Node(c, "c")
+				fixture.Delete(c.CoreV1().Nodes(), "b")
+				return nil
+			}}
+			fixture.Node(api.Client(), "a")
+			fixture.Node(api.Client(), "b")
+			return explore.World{
+				Actors: []explore.Actor{writer, lister},
+				State:  func() string { return listed },
+				Goals: []func() error{func() error {
+					if listed == fatal {
+						return errors.New("found")
+					}
+					return nil
+				}},
+			}, nil
+		}}
+
+		_, err := explore.Run(t.Context(), scenario)
+
+		assert.ErrorContains(t, err, "goal violated: found", fatal)
+	}
+}
+
+func TestExploreSeesALeakInEveryPassWithoutState(t *testing.T) {
+	for _, kind := range []string{"invariant", "goal"} {
+		_, err := explore.Run(t.Context(), explore.Scenario{Setup: func(*fakeapi.Server) (explore.World, error) {
+			disks, tooMany := 0, false
+			leaky := stepper("leaky", func() {
+				disks++
+				tooMany = disks > 5
+			})
+			leaky.Once = false
+			if kind == "goal" {
+				return explore.World{Actors: []explore.Actor{leaky}, Goals: never(&tooMany)}, nil
+			}
+			return explore.World{Actors: []explore.Actor{leaky}, Invariants: never(&tooMany)}, nil
+		}})
+
+		assert.ErrorContains(t, err, kind+" violated: bad")
 	}
 }

@@ -14,13 +14,21 @@ type Result struct {
 	Schedules float64
 	// Played is how many were run. Every step of the others was run in one of these, in the same state.
 	Played int
+	// Warnings has a line for each sign that a complete search shows less than it seems to: an actor
+	// that always returns an error, no actor that writes, a request that the server does not
+	// support, or a step in every rerun while [World.State] is nil.
+	Warnings string
 }
 
 func (r Result) String() string {
-	if r.Complete {
-		return fmt.Sprintf("all %.12g schedules held (%d played, the rest equivalent)", r.Schedules, r.Played)
+	if !r.Complete {
+		return fmt.Sprintf("stopped after %d schedules: not a proof", r.Played)
 	}
-	return fmt.Sprintf("stopped after %d schedules: not a proof", r.Played)
+	text := fmt.Sprintf("all %.12g schedules held (%d played, the rest equivalent)", r.Schedules, r.Played)
+	if r.Warnings != "" {
+		text += ", but:\n" + r.Warnings
+	}
+	return text
 }
 
 // The errors of [Run] and [Replay] wrap one of these, unless the scenario is malformed.
@@ -33,6 +41,9 @@ var (
 	ErrBlocked = errors.New("an actor blocked")
 	// ErrNondeterministic means that the same choices led to different states.
 	ErrNondeterministic = errors.New("the scenario is not deterministic")
+	// ErrUnseen means that a request, a step or a goroutine was outside the explorer's control.
+	// The error names the cause and the remedy.
+	ErrUnseen = errors.New("the explorer cannot see all of the scenario")
 	// ErrIncomplete means that the search was cut short: by MaxSchedules, by the context, or by a
 	// schedule of more than 1,000 steps.
 	ErrIncomplete = errors.New("the search was cut short")

@@ -14,11 +14,13 @@ import (
 
 // Run explores every schedule of a scenario. The error is nil only if the search was complete and
 // every schedule held. If one did not, it is a [*Failure] with the shortest trace that was found.
+// In a test, call [Check].
 func Run(ctx context.Context, s Scenario) (Result, error) {
 	e, err := newExplorer(ctx, s)
 	if err != nil {
 		return Result{}, err
 	}
+	defer e.close()
 	return e.run()
 }
 
@@ -29,59 +31,79 @@ func Replay(ctx context.Context, s Scenario, token string) error {
 	if err != nil {
 		return err
 	}
+	defer e.close()
 	choices, err := parseToken(token)
 	if err != nil {
 		return err
 	}
-	_, err = e.replay(choices)
-	return err
+	if _, err := e.replay(choices); err != nil {
+		return err
+	}
+	return awaitGoroutines(e.Patience, e.players)
 }
 
 type explorer struct {
 	Scenario
 	ctx      context.Context
 	seed     maphash.Seed
-	replays  *apiserver.Replays
+	players  []*player
 	unpruned bool // set only by the tests of pruning
 }
 
 func newExplorer(ctx context.Context, s Scenario) (*explorer, error) {
+	if err := s.check(); err != nil {
+		return nil, err
+	}
 	s.Kinds = cmp.Or(s.Kinds, Crash|Fail|LoseReply|StaleRead)
 	s.Patience = cmp.Or(s.Patience, 10*time.Second)
-	return &explorer{Scenario: s, ctx: ctx, seed: maphash.MakeSeed(), replays: apiserver.NewReplays()}, s.check()
+	e := &explorer{Scenario: s, ctx: ctx, seed: maphash.MakeSeed()}
+	replays := apiserver.NewReplays()
+	for range min(max(s.Workers, 1), maxBatch) {
+		e.players = append(e.players, &player{e, replays.Fork(), openSight(ctx)})
+	}
+	return e, nil
+}
+
+func (e *explorer) close() {
+	for _, pl := range e.players {
+		pl.sight.close()
+	}
 }
 
 func (e *explorer) run() (Result, error) {
-	g := newGraph(e)
-	err := g.search()
-	if g.shortest != nil && (err == nil || errors.Is(err, ErrIncomplete)) {
-		err = e.confirm(g.shortest.choices, g.shortest.Trace, g.shortest)
+	se := newSearch(e)
+	err := se.run()
+	if se.shortest != nil && (err == nil || errors.Is(err, ErrIncomplete)) {
+		err = e.confirm(se.shortest.choices, se.shortest.Trace, se.shortest)
+	}
+	if err == nil {
+		err = awaitGoroutines(e.Patience, e.players)
 	}
 	if err != nil {
-		return Result{Played: g.played}, err
+		return Result{Played: se.played}, err
 	}
-	return Result{Complete: true, Schedules: g.count(g.root, map[uint64]float64{}), Played: g.played}, nil
+	schedules := se.count(se.root, make(map[uint64]float64, len(se.visited)))
+	return Result{Complete: true, Schedules: schedules, Played: se.played, Warnings: se.tally.warnings()}, nil
 }
 
 // confirm plays a schedule again. It returns verdict if the trace is the same.
 func (e *explorer) confirm(choices []choice, trace []string, verdict error) error {
 	again, err := e.replay(choices)
 	switch {
+	case errors.Is(err, ErrUnseen):
+		return err
 	case e.ctx.Err() != nil:
 		return cmp.Or(verdict, err)
 	case again != nil && (err == nil) == (verdict == nil) && slices.Equal(again.words(), trace):
 		return verdict
 	}
-	return &Failure{Err: fmt.Errorf("%w: these steps went differently a second time", ErrNondeterministic), Trace: trace, Token: formatToken(choices)}
+	err = fmt.Errorf("%w: these steps went differently a second time", ErrNondeterministic)
+	return &Failure{Err: err, Trace: trace, Token: formatToken(choices)}
 }
 
 func (e *explorer) replay(choices []choice) (*schedule, error) {
-	return e.play(func(s *schedule) (*choice, error) {
-		var possible []choice
-		for i := range s.actors {
-			possible = append(possible, s.choices(i)...)
-		}
-		switch step := len(s.taken); {
+	return e.players[0].play(nil, func(s *schedule) (*choice, error) {
+		switch step, possible := len(s.taken), s.choices(); {
 		case step >= len(choices) && len(possible) == 0:
 			return nil, nil
 		case step >= len(choices):

@@ -26,6 +26,9 @@ type Scenario struct {
 	MaxSchedules int
 	// Patience is how long an actor may take between two steps. Zero means ten seconds.
 	Patience time.Duration
+	// Workers is how many schedules are played at once. The result does not depend on it. Above one,
+	// the calls of Setup must share no state. Zero means one for [Run], and every core for [Check].
+	Workers int
 }
 
 // A World is the actors of one schedule and what must be true of them.
@@ -40,7 +43,7 @@ type World struct {
 	// State, if set, describes everything outside the server that outlives an actor's run: a
 	// backend, a controller's memory, an invariant's. It lets the explorer prune far more, and
 	// whatever it leaves out can hide a failure. If it is nil, schedules count as equivalent only
-	// if their writes and steps come in the same order.
+	// if their writes and steps come in the same order, and each ends with 20 rounds of reruns.
 	State func() string
 }
 
@@ -48,6 +51,7 @@ type World struct {
 type Actor struct {
 	Name string
 	// Run is one pass, such as a reconcile. Its error shows in the trace and is not a failure.
+	// For a client of another type, see [Config].
 	Run func(ctx context.Context, client kubernetes.Interface) error
 	// Runs is how many passes are interleaved with the other actors. Zero means one.
 	Runs int
@@ -78,19 +82,31 @@ type processKey struct{}
 
 // Step runs f as one step of the actor that owns ctx: a call to a backend, say, or a write to a
 // store. Others may run before it, and it may suffer a fault. Requests and steps inside f are
-// part of it. Outside the explorer it just calls f.
+// part of it. In Setup, in an invariant or a goal, and outside the explorer, it just calls f.
 func Step(ctx context.Context, name string, f func() error) error {
-	if p, ok := ctx.Value(processKey{}).(*process); ok && !p.inStep {
+	if p := processFor(ctx, name); p != nil {
 		return p.step(name, f, nil)
 	}
 	return f()
 }
 
+// processFor returns the pass that takes a step, or nil if its function is just to be called.
+func processFor(ctx context.Context, name string) *process {
+	p, ok := ctx.Value(processKey{}).(*process)
+	switch {
+	case !ok:
+		checkForeignContext(operation{step: name})
+	case !p.inStep.Load() && p.owns(operation{step: name}):
+		return p
+	}
+	return nil
+}
+
 // Call is [Step] for an f that tells its actor nothing but its results: it sets no variable of the
 // actor's. Step must assume that the actor has seen all of [World.State], so Call prunes far more.
 func Call[T comparable](ctx context.Context, name string, f func() (T, error)) (T, error) {
-	p, ok := ctx.Value(processKey{}).(*process)
-	if !ok || p.inStep {
+	p := processFor(ctx, name)
+	if p == nil {
 		return f()
 	}
 	var result, answered T
@@ -105,8 +121,8 @@ func (s Scenario) check() error {
 	switch {
 	case s.Setup == nil:
 		return errors.New("explore: Scenario.Setup is nil")
-	case s.Faults < 0, s.MaxSchedules < 0, s.Patience < 0:
-		return errors.New("explore: Scenario.Faults, MaxSchedules and Patience must not be negative")
+	case s.Faults < 0, s.MaxSchedules < 0, s.Patience < 0, s.Workers < 0:
+		return errors.New("explore: Scenario.Faults, MaxSchedules, Patience and Workers must not be negative")
 	case s.Kinds > Crash|Fail|LoseReply|StaleRead:
 		return fmt.Errorf("explore: Scenario.Kinds %#b names an unknown fault", s.Kinds)
 	}

@@ -1,36 +1,47 @@
 package explore
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
+	"runtime/pprof"
+	"sync/atomic"
 	"time"
 
 	"github.com/csistate/csistate/internal/apiserver"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-const (
-	maxSteps  = 1000
-	maxRounds = 20
-)
+const maxSteps = 1000
 
 var errPruned = errors.New("pruned")
 
+// A player plays one schedule at a time.
+type player struct {
+	*explorer
+	replays *apiserver.Replays
+	sight   *sight
+}
+
 // A schedule is one play of a scenario, from Setup on.
 type schedule struct {
-	*explorer
+	*player
 	server     *apiserver.Server
 	world      World
 	actors     []actor
 	faultsLeft int
-	stepOrder  uint64 // stands in for World.State
-	described  uint64 // a hash of World.State, or zero if the world's code has run since
 	taken      []choice
 	trace      []entry
-	settled    bool
-	checked    uint64 // the state in which the invariants last held
+	tally      tally
 	timer      *time.Timer
+
+	stepOrder uint64 // stands in for World.State
+	described uint64 // a hash of World.State, or zero if the world's code has run since
+	checked   uint64 // the state in which the invariants last held and changed nothing
+
+	retracing atomic.Bool // whether an earlier schedule has checked what runs now
+	settling  bool
+	restSteps int // of the trace, those of reruns that changed nothing
 }
 
 type actor struct {
@@ -38,43 +49,62 @@ type actor struct {
 	runsLeft int
 	seen     uint64   // a hash of the answers that it has had, which decide all that it does
 	process  *process // nil once it has finished
+	tally    *actorTally
 }
 
-// play runs one schedule. pick returns the next choice, or nil when all actors have finished.
-func (e *explorer) play(pick func(*schedule) (*choice, error)) (*schedule, error) {
-	s := &schedule{explorer: e, server: e.replays.NewServer(), faultsLeft: e.Faults}
-	var err error
-	if s.world, err = e.Setup((*fakeapi.Server)(s.server)); err == nil {
-		err = s.world.check()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("explore: setup: %w", err)
-	}
-	s.timer = time.NewTimer(e.Patience)
-	defer s.timer.Stop()
-	defer s.stopAll() //nolint:errcheck // for a panic in an invariant; otherwise all have stopped
+// A picker returns a schedule's next choice, or nil when all actors have finished.
+type picker func(*schedule) (*choice, error)
 
-	err = s.interleave(pick)
-	if err == nil {
-		s.settled = true
-		err = s.settle()
-	}
-	if stopErr := s.stopAll(); err == nil || errors.Is(err, errPruned) {
-		err = stopErr
-	}
-	if e.ctx.Err() != nil { // the actors may have given up, so the schedule shows nothing
-		return nil, fmt.Errorf("%w: %w", ErrIncomplete, e.ctx.Err())
-	}
-	if err != nil {
+// play runs one schedule: first the known steps, if it is not nil, and then those that pick returns.
+func (pl *player) play(known []knownStep, pick picker) (s *schedule, err error) {
+	s = &schedule{player: pl, faultsLeft: pl.Faults}
+	s.server = pl.replays.NewServer(s.guardServer)
+	pprof.Do(pl.ctx, pprof.Labels(labelKey, pl.sight.label), func(context.Context) {
+		asExplorer(func() { err = s.play(known, pick) })
+	})
+	switch {
+	case pl.sight.err() != nil:
+		return nil, pl.sight.err()
+	case s.actors == nil:
+		return nil, fmt.Errorf("explore: setup: %w", err)
+	case pl.ctx.Err() != nil: // the actors may have given up, so the schedule shows nothing
+		return nil, fmt.Errorf("%w: %w", ErrIncomplete, pl.ctx.Err())
+	case err != nil:
 		return s, s.failure(err)
 	}
 	return s, nil
 }
 
-func (s *schedule) interleave(pick func(*schedule) (*choice, error)) error {
+func (s *schedule) play(known []knownStep, pick picker) (err error) {
+	s.retracing.Store(known != nil)
+	defer s.retracing.Store(false)
+	if s.world, err = s.Setup((*fakeapi.Server)(s.server)); err != nil {
+		return err
+	}
+	if err := s.world.check(); err != nil {
+		return err
+	}
+	s.timer = time.NewTimer(s.Patience)
+	defer s.timer.Stop()
+	defer s.stopAll() //nolint:errcheck // for a panic in an invariant; otherwise all have stopped
+
+	err = s.interleave(known, pick)
+	if err == nil {
+		err = s.settle()
+	}
+	if stopErr := s.stopAll(); err == nil || errors.Is(err, errPruned) {
+		err = stopErr
+	}
+	return err
+}
+
+func (s *schedule) interleave(known []knownStep, pick picker) error {
 	s.actors = make([]actor, len(s.world.Actors))
+	s.tally.actors = make([]actorTally, len(s.actors))
+	s.trace = make([]entry, 0, len(known)+8)
 	for i, a := range s.world.Actors {
-		s.actors[i] = actor{Actor: a, runsLeft: max(a.Runs, 1)}
+		s.tally.actors[i].name = a.Name
+		s.actors[i] = actor{Actor: a, runsLeft: max(a.Runs, 1), tally: &s.tally.actors[i]}
 		if err := s.start(&s.actors[i]); err != nil {
 			return err
 		}
@@ -82,101 +112,94 @@ func (s *schedule) interleave(pick func(*schedule) (*choice, error)) error {
 	if err := s.checkInvariants(); err != nil {
 		return err
 	}
-	for {
+	if err := s.retrace(known); err != nil {
+		return err
+	}
+	for s.sight.err() == nil {
 		c, err := pick(s)
 		if c == nil {
 			return err
 		}
 		s.taken = append(s.taken, *c)
-		if err := s.take(*c); err != nil {
+		if err := s.takeAndCheck(*c); err != nil {
 			return err
 		}
 	}
+	return s.sight.err()
 }
 
-// settle reruns the actors in turn until a round changes nothing, and checks the goals.
-func (s *schedule) settle() error {
-	roundStart := 0
-	// Without World.State, memory can change unseen, so a round must also repeat the one before.
-	snapshot := func() uint64 {
-		sum, _ := s.server.Sums()
-		if s.world.State != nil {
-			return apiserver.Mix(sum, s.memory())
-		}
-		for _, e := range s.trace[roundStart:] {
-			sum = apiserver.Mix(sum, maphash.String(s.seed, describeAnswer(e.answer))^e.sum(s.seed))
-		}
-		return sum
-	}
-	for range maxRounds {
-		before := snapshot()
-		roundStart = len(s.trace)
-		for i := range s.actors {
-			if err := s.rerun(i); err != nil {
-				return err
-			}
-		}
-		if snapshot() == before {
-			s.trace = s.trace[:roundStart]
-			return checkAll("goal", s.world.Goals)
-		}
-	}
-	return fmt.Errorf("%w: the actors still change things after %d reruns without faults", ErrViolated, maxRounds)
+// A knownStep is a step that an earlier schedule has taken in the same state.
+type knownStep struct {
+	choice
+	effect
 }
 
-func (s *schedule) rerun(i int) error {
-	a := &s.actors[i]
-	if a.Once {
-		return nil
+// retrace takes the steps without asking again what is known: whether the invariants hold, and what
+// World.State is. After the last it asks, so that a schedule that has gone astray shows.
+func (s *schedule) retrace(steps []knownStep) error {
+	defer s.retracing.Store(false)
+	for i, step := range steps {
+		if step.choice.actor >= len(s.actors) || s.actors[step.choice.actor].process == nil {
+			return errAstray
+		}
+		s.taken = append(s.taken, step.choice)
+		if err := s.take(step.choice); err != nil {
+			return err
+		}
+		if step.onlyChecked && i < len(steps)-1 {
+			s.described, s.checked = step.memory, 0
+		} else if err := s.checkInvariants(); err != nil {
+			return err
+		}
 	}
-	a.runsLeft = 1
-	steps := len(s.trace)
-	err := s.start(a)
-	if err == nil {
-		err = s.checkInvariants()
-	}
-	for err == nil && a.process != nil {
-		err = s.take(choice{actor: i})
-	}
-	for i := range s.trace[steps:] {
-		s.trace[steps+i].rerun = true
-	}
-	return err
+	return nil
 }
 
 // take lets one actor make one step.
-func (s *schedule) take(c choice) (err error) {
-	if len(s.trace) >= maxSteps {
+func (s *schedule) take(c choice) error {
+	if len(s.trace)-s.restSteps >= maxSteps {
 		return fmt.Errorf("%w: a schedule has more than %d steps; does an actor loop?", ErrIncomplete, maxSteps)
 	}
 	a := &s.actors[c.actor]
-	s.trace = append(s.trace, entry{actor: a.Name, operation: a.process.waiting, choice: c})
+	s.trace = append(s.trace, entry{actor: a.Name, operation: a.process.waiting, choice: c, rerun: s.settling})
 	if c.fault != 0 {
 		s.faultsLeft--
 	}
 	if c.fault == Crash {
-		err = s.crash(a)
-	} else {
-		err = s.resume(a, c)
+		return s.crash(a)
 	}
-	if err != nil {
+	return s.resume(a, c)
+}
+
+func (s *schedule) takeAndCheck(c choice) error {
+	if err := s.take(c); err != nil {
 		return err
 	}
 	return s.checkInvariants()
 }
 
+// checkInvariants allows for an invariant that remembers what it has seen.
 func (s *schedule) checkInvariants() error {
 	present, _ := s.server.Sums()
-	if s.world.State == nil && present != s.checked { // an invariant may remember what it has seen
-		s.checked, s.stepOrder = present, apiserver.Mix(s.stepOrder, present)
-	} else if s.world.State != nil {
-		now := apiserver.Mix(present, s.memory())
-		if now == s.checked {
-			return nil
+	if s.world.State == nil {
+		if present != s.checked {
+			s.checked, s.stepOrder = present, apiserver.Mix(s.stepOrder, present)
 		}
-		s.checked, s.described = now, 0
+		return checkAll("invariant", s.world.Invariants)
 	}
-	return checkAll("invariant", s.world.Invariants)
+	before := s.memory()
+	now := apiserver.Mix(present, before)
+	if now == s.checked {
+		return nil
+	}
+	if err := checkAll("invariant", s.world.Invariants); err != nil {
+		return err
+	}
+	s.checked, s.described = 0, 0
+	if s.memory() == before {
+		s.checked = now
+	}
+	return nil
 }
 
 func checkAll(kind string, checks []func() error) error {

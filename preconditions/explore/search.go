@@ -7,197 +7,188 @@ import (
 	"slices"
 )
 
-// shorteningSchedules is how many more schedules may be played in search of a shorter failure.
-const shorteningSchedules = 20_000
+const (
+	// shorteningSchedules is how many more schedules may be played in search of a shorter failure.
+	shorteningSchedules = 20_000
+	maxBatch            = 512
+)
 
-// A graph is what the schedules played so far have shown. The search walks it breadth first, and
-// plays a schedule only to learn what it lacks. A goroutine cannot be copied, so each schedule
-// starts from Setup.
-type graph struct {
+// A search walks the graph breadth first, and plays a schedule only to learn what the graph lacks.
+// A goroutine cannot be copied, so each schedule starts from Setup.
+//
+// It plays schedules in batches, and learns from them in order. Neither depends on the number of players.
+type search struct {
 	*explorer
+	*graph
 	root    state
-	options map[situation][]choice
-	effects map[move]effect
-	settled map[uint64]bool // the shared states in which the goals were met
+	queue   []*node
+	visited map[uint64]bool
+	asked   map[move]bool     // in this batch
+	fatal   map[question]bool // those whose schedule failed
 
 	played, limit int
 	shortest      *Failure
+	tally         tally
 }
 
-// A node is a state, and the shortest way there.
-type node struct {
-	state
-	parent *node
-	via    choice
-	depth  int
-}
-
-func (n *node) path() []choice {
-	path := make([]choice, n.depth, n.depth+1)
-	for ; n.parent != nil; n = n.parent {
-		path[n.depth-1] = n.via
+func newSearch(e *explorer) *search {
+	return &search{
+		explorer: e, graph: newGraph(), limit: e.MaxSchedules,
+		visited: map[uint64]bool{}, asked: map[move]bool{}, fatal: map[question]bool{},
 	}
-	return path
 }
 
-func newGraph(e *explorer) *graph {
-	return &graph{explorer: e, limit: e.MaxSchedules, options: map[situation][]choice{}, effects: map[move]effect{}, settled: map[uint64]bool{}}
-}
-
-// search visits every state. It leaves a violation or a panic in g.shortest, and returns any other problem.
-func (g *graph) search() error {
-	if err := g.learn(nil); err != nil || g.root.actors == nil {
+// run visits every state. It leaves a violation or a panic in shortest, and returns any other problem.
+func (se *search) run() error {
+	if err := se.begin(); err != nil {
 		return err
 	}
-	visited := map[uint64]bool{g.sum(g.root): true}
-	buffer := make([]uint64, len(g.root.actors))
-	for queue := []*node{{state: g.root}}; len(queue) > 0; queue = queue[1:] {
-		n := queue[0]
-		if g.ctx.Err() != nil {
-			return fmt.Errorf("%w: %w", ErrIncomplete, g.ctx.Err())
+	for len(se.queue) > 0 {
+		if se.ctx.Err() != nil {
+			return fmt.Errorf("%w: %w", ErrIncomplete, se.ctx.Err())
 		}
-		err := g.eachMove(n, func(c choice, e effect) {
-			next := n.after(c, e, buffer)
-			if sum := g.sum(next); !visited[sum] {
-				visited[sum], next.actors = true, slices.Clone(next.actors)
-				queue = append(queue, &node{next, n, c, n.depth + 1})
-			}
-		})
-		if err != nil {
+		if len(se.questions(se.queue[0])) == 0 {
+			se.expand()
+		} else if err := se.study(se.nextBatch()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// eachMove visits each move from n that does not fail, and checks the goals if there is none.
-func (g *graph) eachMove(n *node, visit func(choice, effect)) error {
-	faults, finished := g.Faults-n.faultsLeft, true
-	if !g.couldBeShorter(n.depth, faults) {
+// begin plays the first schedule, and plays it again, so that even a search of one tests for determinism.
+func (se *search) begin() error {
+	first := make([]lesson, 1)
+	if err := se.study(first); err != nil || len(first[0].states) == 0 {
+		return err
+	}
+	se.root = first[0].states[0]
+	se.visited[se.sum(se.root)] = true
+	se.queue = []*node{{state: se.root}}
+	if se.shortest != nil {
 		return nil
 	}
-	for i := range n.actors {
-		choices, known := g.options[n.situation(i)]
-		if !known {
-			if err := g.learn(n.path()); err != nil {
-				return err
-			}
-			choices = g.options[n.situation(i)]
-		}
-		for _, c := range choices {
-			finished = false
-			e, known := g.effects[n.move(c)]
-			if !known && g.couldBeShorter(n.depth+1, faults) {
-				if err := g.learn(append(n.path(), c)); err != nil {
-					return err
-				}
-				e, known = g.effects[n.move(c)]
-			}
-			if known {
-				visit(c, e)
-			}
+	if err := awaitGoroutines(se.Patience, se.players); err != nil {
+		return err
+	}
+	return se.confirm(first[0].schedule.taken, first[0].schedule.words(), nil)
+}
+
+// questions returns what must be learnt before a node can be expanded.
+func (se *search) questions(n *node) (open []question) {
+	faults := se.Faults - n.faultsLeft
+	if !se.couldBeShorter(n.depth, faults) {
+		return nil
+	}
+	var buffer [32]choice
+	choices := se.choices(n.state, buffer[:])
+	if len(choices) == 0 && !se.settled[n.shared] {
+		open = append(open, question{node: n, finished: true})
+	}
+	for _, c := range choices {
+		if _, known := se.effects[n.move(c)]; !known && se.couldBeShorter(n.depth+1, faults) {
+			open = append(open, question{node: n, choice: c})
 		}
 	}
-	if finished && !g.settled[n.shared] {
-		return g.learn(n.path())
+	return slices.DeleteFunc(open, func(q question) bool { return se.fatal[q] })
+}
+
+// expand replaces the first node of the queue by its successors.
+func (se *search) expand() {
+	n := se.queue[0]
+	se.queue = se.queue[1:]
+	if !se.couldBeShorter(n.depth, se.Faults-n.faultsLeft) {
+		return
+	}
+	var choices [32]choice
+	var actors [8]uint64
+	for _, c := range se.choices(n.state, choices[:]) {
+		e, known := se.effects[n.move(c)]
+		if !known {
+			continue
+		}
+		next := n.after(c, e, actors[:])
+		if sum := se.sum(next); !se.visited[sum] {
+			se.visited[sum] = true
+			kept := state{next.shared, next.past, slices.Clone(next.actors), next.faultsLeft}
+			se.queue = append(se.queue, &node{kept, n, c, n.depth + 1})
+		}
+	}
+}
+
+// nextBatch returns the first questions of the queue. A batch grows with the search, to keep many players
+// busy, but stays a small part of it, since its schedules cannot learn from each other.
+func (se *search) nextBatch() (batch []lesson) {
+	size := min(8+se.played/64, maxBatch)
+	clear(se.asked)
+	for _, n := range se.queue[:min(len(se.queue), 64*size)] {
+		for _, q := range se.questions(n) {
+			m := move{shared: n.shared}
+			if !q.finished {
+				m = n.move(q.choice)
+			}
+			if !se.asked[m] {
+				se.asked[m] = true
+				batch = append(batch, lesson{question: q})
+			}
+		}
+		if len(batch) >= size {
+			break
+		}
+	}
+	return batch
+}
+
+// study plays a batch, and learns from it.
+func (se *search) study(batch []lesson) error {
+	if se.limit > 0 && se.played >= se.limit {
+		return fmt.Errorf("%w: MaxSchedules is %d", ErrIncomplete, se.limit)
+	}
+	if se.limit > 0 {
+		batch = batch[:min(len(batch), se.limit-se.played)]
+	}
+	se.playAll(batch)
+	for i := range batch {
+		l := &batch[i]
+		se.played++
+		var failure *Failure
+		if errors.As(l.err, &failure) && isCounterexample(failure) {
+			se.fatal[l.question] = true
+			se.keep(failure)
+		} else if l.err != nil {
+			return l.err
+		}
+		if err := se.learn(l); err != nil {
+			return err
+		}
+		se.tally.add(l.schedule.tally)
 	}
 	return nil
 }
 
-func (g *graph) couldBeShorter(steps, faults int) bool {
-	return g.shortest == nil || cmp.Or(steps-len(g.shortest.Trace), faults-countFaults(g.shortest.choices)) < 0
+func (se *search) keep(failure *Failure) {
+	if se.shortest == nil && (se.limit == 0 || se.limit > se.played+shorteningSchedules) {
+		se.limit = se.played + shorteningSchedules
+	}
+	if se.couldBeShorter(len(failure.Trace), countFaults(failure.choices)) {
+		se.shortest = failure
+	}
 }
 
-// learn plays a path, and goes on for as long as there is a move that the graph lacks.
-func (g *graph) learn(path []choice) error {
-	if g.limit > 0 && g.played >= g.limit {
-		return fmt.Errorf("%w: MaxSchedules is %d", ErrIncomplete, g.limit)
-	}
-	g.played++
-	var at state
-	s, err := g.play(func(s *schedule) (c *choice, err error) {
-		if at, err = g.record(s, at); err != nil {
-			return nil, err
-		}
-		if len(s.taken) < len(path) {
-			return &path[len(s.taken)], nil
-		}
-		return g.unknownMove(at)
-	})
-	var failure *Failure
-	switch {
-	case err == nil && s.settled:
-		if g.settled[at.shared] = true; g.played == 1 { // even a search of one schedule tests for determinism
-			return g.confirm(s.taken, s.words(), nil)
-		}
-	case errors.As(err, &failure) && (errors.Is(err, ErrViolated) || errors.Is(err, ErrPanicked)):
-		if g.shortest == nil && (g.limit == 0 || g.limit > g.played+shorteningSchedules) {
-			g.limit = g.played + shorteningSchedules
-		}
-		if g.couldBeShorter(len(failure.Trace), countFaults(failure.choices)) {
-			g.shortest = failure
-		}
-		return nil
-	}
-	return err
-}
-
-// record adds the schedule's last step, taken from before, to the graph. It returns the new state.
-func (g *graph) record(s *schedule, before state) (state, error) {
-	now, same := s.state(), true
-	if len(s.taken) == 0 {
-		if g.root.actors == nil {
-			g.root = now
-		}
-		same = g.sum(now) == g.sum(g.root)
-	} else {
-		c := s.taken[len(s.taken)-1]
-		e := effect{actor: now.actors[c.actor], shared: now.shared, addsToPast: before.past ^ now.past}
-		if known, ok := g.effects[before.move(c)]; ok {
-			same = known == e
-		}
-		g.effects[before.move(c)] = e
-	}
-	if !same {
-		return now, fmt.Errorf("%w, or World.State leaves something out: the last step has had another effect in the same state", ErrNondeterministic)
-	}
-	for i := range now.actors {
-		if _, known := g.options[now.situation(i)]; !known {
-			g.options[now.situation(i)] = s.choices(i)
-		}
-	}
-	return now, nil
-}
-
-// unknownMove returns a choice whose effect is unknown, or nil if the actors have finished in a
-// state that is new.
-func (g *graph) unknownMove(at state) (*choice, error) {
-	finished := true
-	for i := range at.actors {
-		for _, c := range g.options[at.situation(i)] {
-			if _, known := g.effects[at.move(c)]; !known {
-				return &c, nil
-			}
-			finished = false
-		}
-	}
-	if finished && !g.settled[at.shared] {
-		return nil, nil
-	}
-	return nil, errPruned
+func (se *search) couldBeShorter(steps, faults int) bool {
+	return se.shortest == nil || cmp.Or(steps-len(se.shortest.Trace), faults-countFaults(se.shortest.choices)) < 0
 }
 
 // count returns the number of schedules from a state of a complete graph.
-func (g *graph) count(from state, counted map[uint64]float64) (schedules float64) {
-	sum := g.sum(from)
+func (se *search) count(from state, counted map[uint64]float64) (schedules float64) {
+	sum := se.sum(from)
 	if n, ok := counted[sum]; ok {
 		return n
 	}
-	buffer := make([]uint64, len(from.actors))
-	for i := range from.actors {
-		for _, c := range g.options[from.situation(i)] {
-			schedules += g.count(from.after(c, g.effects[from.move(c)], buffer), counted)
-		}
+	var choices [32]choice
+	actors := make([]uint64, len(from.actors))
+	for _, c := range se.choices(from, choices[:]) {
+		schedules += se.count(from.after(c, se.effects[from.move(c)], actors), counted)
 	}
 	counted[sum] = max(schedules, 1)
 	return counted[sum]

@@ -14,12 +14,6 @@ type state struct {
 	faultsLeft int
 }
 
-// A situation is the part of a state that decides which choices an actor has.
-type situation struct {
-	actor, shared uint64
-	faulty        bool
-}
-
 // A move is the part of a state that decides what one choice does. The other actors are not in it,
 // so a move that was played once is known wherever they happen to stand.
 type move struct {
@@ -28,10 +22,10 @@ type move struct {
 }
 
 // An effect is what a move leads to, and what it XORs into the past.
-type effect struct{ actor, shared, addsToPast uint64 }
-
-func (st state) situation(actor int) situation {
-	return situation{st.actors[actor], st.shared, st.faultsLeft > 0}
+type effect struct {
+	actor, shared, addsToPast uint64
+	memory                    uint64 // of World.State, if onlyChecked
+	onlyChecked               bool   // whether the invariants left that as it was
 }
 
 func (st state) move(c choice) move {
@@ -61,7 +55,7 @@ func (e *explorer) sum(st state) uint64 {
 
 func (s *schedule) state() state {
 	present, past := s.server.Sums()
-	st := state{shared: apiserver.Mix(present, s.memory()), past: past, actors: make([]uint64, len(s.actors)), faultsLeft: s.faultsLeft}
+	st := state{apiserver.Mix(present, s.memory()), past, make([]uint64, len(s.actors)), s.faultsLeft}
 	for i := range s.actors {
 		a := &s.actors[i]
 		var next uint64
@@ -79,6 +73,15 @@ func (s *schedule) state() state {
 	return st
 }
 
+// effect returns that of the last step, which has led from before to now.
+func (s *schedule) effect(before, now state) effect {
+	e := effect{actor: now.actors[s.taken[len(s.taken)-1].actor], shared: now.shared, addsToPast: before.past ^ now.past}
+	if s.world.State != nil && s.checked != 0 {
+		e.memory, e.onlyChecked = s.memory(), true
+	}
+	return e
+}
+
 func (s *schedule) memory() uint64 {
 	if s.world.State == nil {
 		return s.stepOrder
@@ -89,32 +92,68 @@ func (s *schedule) memory() uint64 {
 	return s.described
 }
 
-// choices returns what an actor can do next, the step without a fault first.
-func (s *schedule) choices(i int) []choice {
+// A prospect is what an actor can do next. It follows from what the actor has seen.
+type prospect struct {
+	unfinished bool
+	faults     Fault
+}
+
+func (s *schedule) prospect(i int) prospect {
 	a := &s.actors[i]
 	if a.process == nil {
-		return nil
+		return prospect{}
 	}
-	choices, op := []choice{{actor: i}}, a.process.waiting
-	if s.faultsLeft == 0 || a.Reliable || op.midDelete {
-		return choices
+	op := a.process.waiting
+	if a.Reliable || op.midDelete {
+		return prospect{unfinished: true}
 	}
-	offer := func(fault Fault, missed int) {
-		if s.Kinds&fault != 0 {
-			choices = append(choices, choice{i, fault, missed})
-		}
-	}
+	var faults Fault
 	if !op.idle {
-		offer(Fail, 0)
+		faults |= Fail
 	}
 	if !op.idle && !op.reads() {
-		offer(LoseReply, 0)
+		faults |= LoseReply
 	}
 	if a.process.begun || a.OnCrash != nil {
-		offer(Crash, 0)
+		faults |= Crash
 	}
-	for missed := range s.server.Missable(op.request) {
-		offer(StaleRead, missed+1)
+	if apiserver.FromCache(op.request) {
+		faults |= StaleRead
+	}
+	return prospect{unfinished: true, faults: faults & s.Kinds}
+}
+
+// missable returns how many changes a cache could have missed for the actor's next step.
+func (s *schedule) missable(i int) int {
+	if s.prospect(i).faults&StaleRead == 0 {
+		return 0
+	}
+	return s.server.Missable(s.actors[i].process.waiting.request)
+}
+
+// appendChoices adds an actor's choices, the step without a fault first.
+func (p prospect) appendChoices(choices []choice, actor, faultsLeft, missable int) []choice {
+	if p.unfinished {
+		choices = append(choices, choice{actor: actor})
+	}
+	if faultsLeft == 0 {
+		return choices
+	}
+	for _, fault := range [...]Fault{Fail, LoseReply, Crash} {
+		if p.faults&fault != 0 {
+			choices = append(choices, choice{actor: actor, fault: fault})
+		}
+	}
+	for missed := range missable {
+		choices = append(choices, choice{actor, StaleRead, missed + 1})
+	}
+	return choices
+}
+
+// choices returns all that can happen next.
+func (s *schedule) choices() (choices []choice) {
+	for i := range s.actors {
+		choices = s.prospect(i).appendChoices(choices, i, s.faultsLeft, s.missable(i))
 	}
 	return choices
 }

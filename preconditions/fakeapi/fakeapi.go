@@ -1,30 +1,14 @@
-// Package fakeapi is an in-memory API server that enforces what a real one does.
-//
-// client-go's fake clientset assigns no UIDs or resourceVersions, and ignores preconditions and
-// finalizers, so a test of a race passes on it whether or not the race is there. This server has:
-//
-//   - UIDs, resourceVersions, preconditions, finalizers and status subresources;
-//   - get, list (paged, by label and by name), watch, create, update, delete, and JSON, merge and
-//     strategic merge patches;
-//   - the real server's validation of metadata, of a VolumeAttachment's status, of a CSINode's
-//     entries, of a claim's resize status and of a ConfigMap's size;
-//   - the real server's delete in two steps ([Server.BetweenDeleteSteps]), and a Pod's grace period;
-//   - garbage collection, when the test asks for it ([Server.CollectGarbage]).
-//
-// One suite of tests runs against both this server and kube-apiserver. It covers Node, CSINode,
-// VolumeAttachment, PersistentVolume, PersistentVolumeClaim, Pod, ConfigMap and Lease. Other
-// built-in kinds get the general rules.
-//
-// # Limits
-//
-// There is no defaulting, admission, RBAC or controller, a namespace need not exist, and most of
-// a spec is not validated. Server-side apply, dry runs, deleting a collection, and orphan and
-// foreground deletion are refused. Like Kubernetes 1.34, it drops attachError.errorCode. As with
-// any fake clientset, a request ignores its context.
 package fakeapi
 
 import (
+	"fmt"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/rest"
 
 	"github.com/csistate/csistate/internal/apiserver"
 )
@@ -35,14 +19,63 @@ type Server apiserver.Server
 // New returns an empty server.
 func New() *Server { return &Server{} }
 
+// NewClientset returns the [Server.Client] of a new server that holds the objects. Like [Server.Add],
+// it sets their UIDs and resourceVersions, so they can go into an informer's store too.
+func NewClientset(t testing.TB, objects ...runtime.Object) *fake.Clientset {
+	t.Helper()
+	s := New()
+	if err := s.Add(objects...); err != nil {
+		t.Fatal(err)
+	}
+	return s.Client()
+}
+
+func (s *Server) server() *apiserver.Server { return (*apiserver.Server)(s) }
+
 // Client returns a new kubernetes.Interface on the server. Its Actions are the requests that it
-// has made, and its PrependReactor injects failures; its Tracker is not used. One client serves
-// one request at a time, so give each party in a race its own.
-func (s *Server) Client() *fake.Clientset { return (*apiserver.Server)(s).Client() }
+// has made, and its PrependReactor injects failures; its Tracker is not used. It ignores contexts.
+// One client serves one request at a time, so give each party in a race its own.
+func (s *Server) Client() *fake.Clientset { return apiserver.NewClient(s.server()) }
+
+// Config returns a config that reaches the server in this process, with no socket and no rate limit.
+func (s *Server) Config() *rest.Config { return s.server().Config(s.server()) }
+
+// A Kind is what the server needs of a CustomResourceDefinition.
+type Kind struct {
+	GroupVersionKind schema.GroupVersionKind
+	// Plural is the name of the resource. If it is empty, it is guessed from the kind.
+	Plural string
+	// Namespaced is false for a kind whose scope is the cluster.
+	Namespaced bool
+	// Status gives the kind a status subresource.
+	Status bool
+}
+
+// Define has the server serve one version of a custom resource, or of another built-in kind.
+func (s *Server) Define(k Kind) error {
+	if k.Plural == "" {
+		guessed, _ := meta.UnsafeGuessKindToResource(k.GroupVersionKind)
+		k.Plural = guessed.Resource
+	}
+	if err := s.server().Define(k.GroupVersionKind, k.Plural, k.Namespaced, k.Status); err != nil {
+		return fmt.Errorf("fakeapi: define %q: %w", k.GroupVersionKind.Kind, err)
+	}
+	return nil
+}
+
+// Add stores the objects as they are, status and deletionTimestamp included, without validating
+// them. It sets the resourceVersion of each argument, and the UID of one that has none. After an
+// error it has stored nothing.
+func (s *Server) Add(objects ...runtime.Object) error {
+	if err := s.server().Add(objects...); err != nil {
+		return fmt.Errorf("fakeapi: add: %w", err)
+	}
+	return nil
+}
 
 // CollectGarbage deletes each object whose owners are all gone. It matches owners by UID.
-func (s *Server) CollectGarbage() { (*apiserver.Server)(s).CollectGarbage() }
+func (s *Server) CollectGarbage() { s.server().CollectGarbage() }
 
 // BetweenDeleteSteps has f called in every later delete, after the server has found no finalizer
 // and before it removes the object. f must not use the client that is deleting. Nil clears it.
-func (s *Server) BetweenDeleteSteps(f func()) { (*apiserver.Server)(s).SetMidDelete(f) }
+func (s *Server) BetweenDeleteSteps(f func()) { s.server().SetMidDelete(f) }

@@ -7,8 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
@@ -19,13 +21,33 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	for version, old := range map[string]bool{"1.34": false, "1.29": true} {
-		t.Run(version, func(t *testing.T) {
+	overHTTP := func(contentType string) func(*fakeapi.Server) kubernetes.Interface {
+		return func(api *fakeapi.Server) kubernetes.Interface {
+			config := api.Config()
+			config.ContentType = contentType
+			return kubernetes.NewForConfigOrDie(config)
+		}
+	}
+	clientset := func(api *fakeapi.Server) kubernetes.Interface { return api.Client() }
+	for name, row := range map[string]struct {
+		client func(*fakeapi.Server) kubernetes.Interface
+		old    bool
+	}{
+		"1.34":     {client: clientset},
+		"1.29":     {client: clientset, old: true},
+		"JSON":     {client: overHTTP(runtime.ContentTypeJSON)},
+		"protobuf": {client: overHTTP(runtime.ContentTypeProtobuf)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			api := fakeapi.New()
-			if old {
+			if row.old {
 				(*apiserver.Server)(api).DropResizeStatus()
 			}
-			contract.Run(t, contract.Server{Client: api.Client(), Collect: api.CollectGarbage, DropsResizeStatus: old})
+			contract.Run(t, contract.Server{
+				Client: row.client(api), Config: api.Config(), Define: api.Define,
+				Collect: api.CollectGarbage, DropsResizeStatus: row.old,
+			})
 		})
 	}
 }

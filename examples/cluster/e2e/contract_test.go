@@ -11,20 +11,55 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/internal/contract"
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/fixture"
 	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
 func TestContract(t *testing.T) {
 	p := startPlane(t)
 	p.startControllers("garbagecollector")
-	contract.Run(t, contract.Server{Client: p.admin, Collect: func() { time.Sleep(50 * time.Millisecond) }, DropsResizeStatus: p.old})
+	contract.Run(t, contract.Server{
+		Client: p.admin, Config: p.config, Define: p.define,
+		Collect: func() { time.Sleep(50 * time.Millisecond) }, DropsResizeStatus: p.old,
+	})
+}
+
+// define installs a CustomResourceDefinition that keeps every field.
+func (p *plane) define(k fakeapi.Kind) error {
+	version := apiextensionsv1.CustomResourceDefinitionVersion{
+		Name: k.GroupVersionKind.Version, Served: true, Storage: true,
+		Schema: &apiextensionsv1.CustomResourceValidation{
+			OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)},
+		},
+	}
+	if k.Status {
+		version.Subresources = &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}}
+	}
+	crd := &apiextensionsv1.CustomResourceDefinition{
+		ObjectMeta: fixture.Named(k.Plural + "." + k.GroupVersionKind.Group),
+		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
+			Group:    k.GroupVersionKind.Group,
+			Names:    apiextensionsv1.CustomResourceDefinitionNames{Kind: k.GroupVersionKind.Kind, Plural: k.Plural},
+			Scope:    apiextensionsv1.ClusterScoped,
+			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{version},
+		},
+	}
+	if k.Namespaced {
+		crd.Spec.Scope = apiextensionsv1.NamespaceScoped
+	}
+	_, err := envtest.InstallCRDs(p.config, envtest.CRDInstallOptions{
+		CRDs: []*apiextensionsv1.CustomResourceDefinition{crd}, MaxTime: 2 * time.Minute,
+	})
+	return err
 }
 
 // The chaos test's Nodes have a heartbeat for this reason.

@@ -1,0 +1,74 @@
+package apiserver
+
+import (
+	"reflect"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// freezeTimes sets each time in obj that could be a reading of the clock back to the start. r may be nil.
+func (r *Replays) freezeTimes(obj Object) {
+	if r == nil {
+		return
+	}
+	if u, ok := obj.(*unstructured.Unstructured); ok {
+		r.freezeJSON(u.Object)
+	} else {
+		r.freezeFields(reflect.ValueOf(obj))
+	}
+}
+
+func (r *Replays) isReading(t time.Time) bool {
+	return !t.Before(r.started.Time) && !t.After(time.Now())
+}
+
+func (r *Replays) freezeFields(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		if !v.IsNil() {
+			r.freezeFields(v.Elem())
+		}
+	case reflect.Slice:
+		for i := 0; i < v.Len() && v.Index(i).Kind() == reflect.Struct; i++ {
+			r.freezeFields(v.Index(i))
+		}
+	case reflect.Struct:
+		if !v.CanSet() {
+			return
+		}
+		if v.Type() != reflect.TypeFor[time.Time]() {
+			for i := range v.NumField() {
+				r.freezeFields(v.Field(i))
+			}
+		} else if t := v.Addr().Interface().(*time.Time); r.isReading(*t) {
+			*t = r.started.Time
+		}
+	default:
+	}
+}
+
+// freezeJSON returns a decoded JSON value with its times frozen. It changes maps and lists in place.
+func (r *Replays) freezeJSON(value any) any {
+	switch v := value.(type) {
+	case map[string]any:
+		for key := range v {
+			v[key] = r.freezeJSON(v[key])
+		}
+	case []any:
+		for i := range v {
+			v[i] = r.freezeJSON(v[i])
+		}
+	case string:
+		t, err := time.Parse(time.RFC3339, v)
+		if err != nil || !r.isReading(t) {
+			break
+		}
+		if _, err := time.Parse(metav1.RFC3339Micro, v); err == nil {
+			return r.started.UTC().Format(metav1.RFC3339Micro)
+		}
+		return r.started.UTC().Format(time.RFC3339)
+	}
+	return value
+}

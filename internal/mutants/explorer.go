@@ -1,0 +1,23 @@
+package main
+
+func explorerGuards() []mutant {
+	const dir = "preconditions/explore/"
+	return []mutant{
+		{"the explorer sees memory that a pass takes up", dir + "process.go", "a.seen = s.memory()", "a.seen = 0"},
+		off("the explorer sees what an invariant remembers", dir+"schedule.go", "present != s.checked"),
+		off("the explorer crashes an actor after its last step", dir+"process.go", "s.Kinds&Crash != 0"),
+		cut("a request inside a step is part of it", dir+"operation.go", "p.inStep.Load() || "),
+		off("a step's requests are among what it learns", dir+"operation.go", "s.server.Requests() != requests"),
+		{"a page says what the rest will be", "internal/apiserver/read.go", "sum = Mix(sum, s.replays.Sum(objects[key]))", "_ = key"},
+		{"all the reruns without State", dir + "settle.go", "if !blind || err != nil {", "if true {"},
+
+		{"a client of Setup", dir + "schedule.go", "NewServer(s.guardServer)", "NewServer(nil)"},
+		{"a context that is not the actor's", dir + "scenario.go", "checkForeignContext(operation{step: name})", ""},
+		{"an actor's goroutine", dir + "sight.go", "case role == actorRole && running:", "case running:"},
+		{"the client of another pass", dir + "sight.go", "case role == actorRole && running:", "case role == actorRole:"},
+		{"a goroutine that outlives its pass", dir + "sight.go", `case left == "":`, "case true:"},
+		{"a cached config", dir + "config.go", "Config(cached{p})", "Config(p)"},
+		{"a warning fails the test", dir + "check.go", `case result.Warnings != "":`, "case false:"},
+		{"a panic on another worker", dir + "lesson.go", "e.repeat()", "_ = e"},
+	}
+}

@@ -1,0 +1,55 @@
+package explore
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// A tally is what some schedules say about whether a scenario tests anything.
+type tally struct {
+	actors      []actorTally
+	wrote       bool
+	unsupported string // the first request that the server does not model
+	blindStep   string // the first step that every rerun repeats, when World.State is nil
+}
+
+type actorTally struct {
+	name      string
+	succeeded bool
+	failed    error // the first
+}
+
+func (t *tally) add(more tally) {
+	if len(t.actors) < len(more.actors) {
+		t.actors = append(t.actors, more.actors[len(t.actors):]...)
+	}
+	for i, a := range more.actors {
+		t.actors[i].succeeded = t.actors[i].succeeded || a.succeeded
+		if t.actors[i].failed == nil {
+			t.actors[i].failed = a.failed
+		}
+	}
+	t.wrote = t.wrote || more.wrote
+	t.unsupported = cmp.Or(t.unsupported, more.unsupported)
+	t.blindStep = cmp.Or(t.blindStep, more.blindStep)
+}
+
+func (t *tally) warnings() string {
+	var lines []string
+	if t.unsupported != "" {
+		lines = append(lines, t.unsupported)
+	}
+	for _, a := range t.actors {
+		if !a.succeeded && a.failed != nil {
+			lines = append(lines, fmt.Sprintf("%s returns an error from every pass; return nil if it is meant to: %v", a.name, a.failed))
+		}
+	}
+	if !t.wrote {
+		lines = append(lines, "no actor ever changes an object or World.State")
+	}
+	if t.blindStep != "" {
+		lines = append(lines, t.blindStep+" in every rerun; set World.State, so that the explorer can tell whether that changes anything")
+	}
+	return strings.Join(lines, "\n")
+}
