@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
@@ -40,37 +41,53 @@ func main() {
 	}
 }
 
+func (r race) scenario(guarded bool, faults int) explore.Scenario {
+	return explore.Scenario{
+		Faults:  faults,
+		Workers: runtime.GOMAXPROCS(0),
+		Setup: func(api *fakeapi.Server) (explore.World, error) {
+			world, _ := r.setup(api, guarded)
+			return world, nil
+		},
+	}
+}
+
+// replay plays one schedule, and returns the state that it ends in.
+func (r race) replay(ctx context.Context, guarded bool, faults int, token string) (string, error) {
+	var describe func() string
+	scenario := explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (world explore.World, _ error) {
+		world, describe = r.setup(api, guarded)
+		return world, nil
+	}}
+	err := explore.Replay(ctx, scenario, token)
+	return describe(), err
+}
+
 // play returns an error unless the hand-written version loses and the guarded one holds.
 func (r race) play(ctx context.Context, out io.Writer, faults int) error {
-	var endState func() string
-	scenario := func(guarded bool) explore.Scenario {
-		return explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (world explore.World, _ error) {
-			world, endState = r.setup(api, guarded)
-			return world, nil
-		}}
-	}
-
 	var loss *explore.Failure
-	if _, err := explore.Run(ctx, scenario(false)); !errors.Is(err, explore.ErrViolated) || !errors.As(err, &loss) {
+	if _, err := explore.Run(ctx, r.scenario(false, faults)); !errors.Is(err, explore.ErrViolated) || !errors.As(err, &loss) {
 		return errors.Join(errors.New("the hand-written version did not lose"), err)
 	}
 	text := "   Hand-written: LOST, " + loss.Err.Error() + "\n"
 	for i, step := range loss.Trace {
 		text += fmt.Sprintf("     %2d. %s\n", i+1, step)
 	}
-	if err := explore.Replay(ctx, scenario(false), loss.Token); !errors.Is(err, explore.ErrViolated) {
+	endState, err := r.replay(ctx, false, faults, loss.Token)
+	if !errors.Is(err, explore.ErrViolated) {
 		return errors.Join(errors.New("the losing schedule did not replay"), err)
 	}
-	text += "      End state: " + endState() + "\n"
+	text += "      End state: " + endState + "\n"
 
-	result, err := explore.Run(ctx, scenario(true))
+	result, err := explore.Run(ctx, r.scenario(true, faults))
 	if err == nil {
-		err = explore.Replay(ctx, scenario(true), "s")
+		endState, err = r.replay(ctx, true, faults, "s")
 	}
 	if err != nil {
 		return fmt.Errorf("%s lost: %w", r.function, err)
 	}
-	_, err = fmt.Fprintf(out, "%s   With %s: %v, with up to %d faults\n      End state without faults: %s\n\n", text, r.function, result, faults, endState())
+	text += fmt.Sprintf("   With %s: %v, with up to %d faults\n", r.function, result, faults)
+	_, err = fmt.Fprintf(out, "%s      End state without faults: %s\n\n", text, endState)
 	return err
 }
 

@@ -2,12 +2,10 @@ package main
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/csistate/csistate/internal/fixture"
@@ -33,32 +31,19 @@ func TestExploreDemoFailsOnTheWrongOutcome(t *testing.T) {
 	}
 }
 
-// BenchmarkExplore measures the explorer on the guarded versions of the five races. A search uses
-// one core, so it also measures two at once, as parallel tests run them.
+// BenchmarkExplore measures the explorer on the guarded versions of the five races.
 func BenchmarkExplore(b *testing.B) {
-	for _, searches := range []int{1, 2} {
-		b.Run(fmt.Sprint("searches=", searches), func(b *testing.B) {
-			var played atomic.Int64
+	for _, workers := range []int{1, runtime.GOMAXPROCS(0)} {
+		b.Run(fmt.Sprint("workers=", workers), func(b *testing.B) {
+			played := 0
 			for b.Loop() {
-				var running sync.WaitGroup
-				for range searches {
-					running.Go(func() { played.Add(exploreGuarded(b)) })
+				for _, r := range races() {
+					scenario := r.scenario(true, 2)
+					scenario.Workers = workers
+					played += fixture.Must(explore.Run(b.Context(), scenario)).Played
 				}
-				running.Wait()
 			}
-			b.ReportMetric(float64(played.Load())/b.Elapsed().Seconds(), "schedules/s")
+			b.ReportMetric(float64(played)/b.Elapsed().Seconds(), "schedules/s")
 		})
 	}
-}
-
-func exploreGuarded(b *testing.B) (played int64) {
-	for _, r := range races() {
-		result, err := explore.Run(b.Context(), explore.Scenario{Faults: 2, Setup: func(api *fakeapi.Server) (explore.World, error) {
-			world, _ := r.setup(api, true)
-			return world, nil
-		}})
-		assert.NoError(b, err)
-		played += int64(result.Played)
-	}
-	return played
 }
