@@ -1,11 +1,13 @@
 package apiserver
 
 import (
+	"errors"
 	"hash/crc32"
 	"hash/maphash"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
@@ -23,6 +25,7 @@ type Replays struct {
 
 	mu       sync.Mutex
 	outcomes map[writeKey]outcome
+	refusals map[writeKey]*metav1.Status
 	sums     map[Object]uint64 // of the replies in outcomes
 }
 
@@ -47,7 +50,10 @@ func NewReplays() *Replays {
 
 // Fork returns a Replays with the same clock and the same hashes, which shares no memory with r.
 func (r *Replays) Fork() *Replays {
-	return &Replays{seed: r.seed, started: r.started, outcomes: map[writeKey]outcome{}, sums: map[Object]uint64{}}
+	return &Replays{
+		seed: r.seed, started: r.started,
+		outcomes: map[writeKey]outcome{}, refusals: map[writeKey]*metav1.Status{}, sums: map[Object]uint64{},
+	}
 }
 
 // A Guard is told of each use of the server that is not through an actor's client. The action is nil
@@ -90,16 +96,23 @@ func (r *Replays) remember(s *Server, t *table, key string, req request, decide 
 	if o, ok := r.outcomes[k]; ok {
 		return o, nil
 	}
-	o, err := decide()
-	if err != nil {
-		return o, err
+	if status, ok := r.refusals[k]; ok {
+		return outcome{}, &apierrors.StatusError{ErrStatus: *status.DeepCopy()}
 	}
-	if len(r.outcomes) == maxRemembered {
+	if len(r.outcomes)+len(r.refusals) >= maxRemembered {
 		clear(r.outcomes)
+		clear(r.refusals)
 		clear(r.sums)
 	}
-	r.outcomes[k], r.sums[o.reply] = o, maphash.Bytes(r.seed, encode(o.reply))
-	return o, nil
+	o, err := decide()
+	var refusal *apierrors.StatusError
+	switch {
+	case err == nil:
+		r.outcomes[k], r.sums[o.reply] = o, maphash.Bytes(r.seed, encode(o.reply))
+	case errors.As(err, &refusal):
+		r.refusals[k] = refusal.ErrStatus.DeepCopy()
+	}
+	return o, err
 }
 
 func wholeSecond() metav1.Time { return metav1.Unix(time.Now().Unix(), 0) }
