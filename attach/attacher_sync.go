@@ -37,11 +37,13 @@ func (a *Attacher) sync(ctx context.Context, name string, r request) (Result, er
 	if e == nil {
 		return Result{}, conflict(name, "another sync of this name is under way")
 	}
+	mayExist := true
+	defer func() { a.memories.putBack(e, mayExist, time.Now()) }()
 	cached, err := a.cached(name)
-	defer func() { a.memories.putBack(e, cached != nil || err != nil, time.Now()) }()
 	if err != nil {
 		return Result{}, err
 	}
+	mayExist = cached != nil
 
 	s := &syncer{a: a, entry: e}
 	s.memory, s.request, s.callsDriver, s.unpublished = &e.memory, r, a.callsDriver(), map[string]error{}

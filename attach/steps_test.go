@@ -193,6 +193,19 @@ func TestAnotherDriversAttachmentIsIgnored(t *testing.T) {
 	assert.Empty(t, fixture.Requests(client))
 }
 
+// controller-runtime recovers from a panic in a reconcile.
+func TestASyncThatPanicsBlocksNoLaterOne(t *testing.T) {
+	r, _ := rig(t)
+	a := r.Attacher()
+	lister := a.CachedAttachment
+	a.CachedAttachment = func(string) (*storagev1.VolumeAttachment, error) { panic("a bug in the lister") }
+	require.Panics(t, func() { _ = a.Sync(t.Context(), r.Name) })
+
+	a.CachedAttachment = lister
+	require.NoError(t, a.Sync(t.Context(), r.Name))
+	r.Expect("[publish m1]", "[m1]")
+}
+
 func TestRepublishCallsTheDriverAgain(t *testing.T) {
 	r, _ := rig(t)
 	a := r.Attacher()
