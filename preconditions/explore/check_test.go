@@ -62,7 +62,7 @@ func TestExploreCheckFailsOnAMalformedScenario(t *testing.T) {
 
 func TestExplorePointsOutAScenarioThatShowsLittle(t *testing.T) {
 	actor := func(run func(context.Context, kubernetes.Interface) error) explore.Actor {
-		return explore.Actor{Name: "a", Run: run}
+		return explore.Actor{Name: "a", Once: true, Run: run}
 	}
 	for want, scenario := range map[string]explore.Scenario{
 		"a returns an error from every pass; return nil if it is meant to: no scheme": of(create("x"),
@@ -79,7 +79,7 @@ func TestExplorePointsOutAScenarioThatShowsLittle(t *testing.T) {
 				_, _ = c.CoreV1().Nodes().Watch(ctx, metav1.ListOptions{})
 				return nil
 			})),
-		`a takes the step "step 0" in every rerun; set World.State`: of(actor(stepper("", nothing).Run)),
+		`a takes the step "step 0" in every rerun; set World.State`: of(explore.Actor{Name: "a", Run: stepper("", nothing).Run}),
 	} {
 		result, err := explore.Run(t.Context(), scenario)
 

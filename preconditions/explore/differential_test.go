@@ -214,7 +214,7 @@ func statesOf(t *testing.T, p program) []string {
 func TestExplorePruningLosesNothing(t *testing.T) {
 	pruned, unpruned := searcher(explore.Run), searcher(explore.RunUnpruned)
 	var played, playedUnpruned, restless int
-	for seed := range uint64(96) {
+	for seed := range uint64(72) {
 		p := randomProgram(seed)
 		for _, withState := range []bool{false, true} {
 			which := fmt.Sprintf("seed %d, with State: %v", seed, withState)

@@ -76,10 +76,10 @@ func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err 
 
 var errHalfway = errors.New("no finalizer holds it")
 
-// Watch refuses a watch.
+// Watch refuses a watch. That hides what follows it only in an actor that has no rerun.
 func (p *process) Watch(action clienttesting.Action) (watch.Interface, error) {
 	err := errors.New("the explorer serves no watches: a rerun of the actor stands for the event")
-	if op := (operation{request: action}); !p.inStep.Load() && p.owns(op) {
+	if op := (operation{request: action}); !p.inStep.Load() && p.owns(op) && p.actor.Once {
 		p.noteUnsupported(op, err)
 	}
 	return nil, err

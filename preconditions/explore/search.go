@@ -29,6 +29,10 @@ type search struct {
 	played, limit int
 	shortest      *Failure
 	tally         tally
+
+	// A search keeps little and discards much, so Go would collect garbage every few schedules.
+	// This memory is never used; it only makes that rarer.
+	ballast []byte
 }
 
 func newSearch(e *explorer) *search {
@@ -119,7 +123,7 @@ func (se *search) expand() {
 // nextBatch returns the first questions of the queue. A batch grows with the search, to keep many players
 // busy, but stays a small part of it, since its schedules cannot learn from each other.
 func (se *search) nextBatch() (batch []lesson) {
-	size := min(8+se.played/64, maxBatch)
+	size := min(16+se.played/32, maxBatch)
 	clear(se.asked)
 	for _, n := range se.queue[:min(len(se.queue), 64*size)] {
 		for _, q := range se.questions(n) {
@@ -146,6 +150,9 @@ func (se *search) study(batch []lesson) error {
 	}
 	if se.limit > 0 {
 		batch = batch[:min(len(batch), se.limit-se.played)]
+	}
+	if se.ballast == nil && se.played > 100 {
+		se.ballast = make([]byte, 16<<20)
 	}
 	se.playAll(batch)
 	for i := range batch {
