@@ -149,15 +149,15 @@ func (s *stage) world(runs [2]int, others ...explore.Actor) explore.World {
 	}
 }
 
-func (s stage) explore(t *testing.T, faults int, kinds explore.Fault, world func(*stage) explore.World) error {
-	t.Parallel()
-	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
+func (s stage) scenario(faults int, kinds explore.Fault, world func(*stage) explore.World) explore.Scenario {
+	return explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
 		s := s
 		s.set(api)
-		return world(&s), nil
-	}})
-	t.Log(result)
-	return err
+		w := world(&s)
+		// Of two attachers that are alike, it makes no difference which suffers the only fault.
+		w.Actors[0].Reliable = faults == 1 && w.Actors[0].Runs == w.Actors[1].Runs
+		return w, nil
+	}}
 }
 
 func deleteAndRecreate(guarded bool) func(*stage) explore.World {
@@ -167,21 +167,28 @@ func deleteAndRecreate(guarded bool) func(*stage) explore.World {
 const allButCrash = explore.Fail | explore.LoseReply | explore.StaleRead
 
 func TestExploreKubernetesDeletesAndRecreates(t *testing.T) {
-	require.NoError(t, stage{unpublishExpires: true}.explore(t, fixture.Faults(1), allButCrash, deleteAndRecreate(false)))
+	t.Parallel()
+	explore.Check(t, stage{unpublishExpires: true}.scenario(fixture.Faults(1), allButCrash, deleteAndRecreate(false)))
 }
 
 func TestExploreGuardedDeletesSurviveCrashes(t *testing.T) {
-	require.NoError(t, stage{unpublishExpires: true, publishExpires: true}.explore(t, fixture.Faults(1), 0, deleteAndRecreate(true)))
+	t.Parallel()
+	explore.Check(t, stage{unpublishExpires: true, publishExpires: true}.scenario(fixture.Faults(1), 0, deleteAndRecreate(true)))
 }
 
 func TestExploreOneAttacherOutlivesAWholeCycleOfTheOther(t *testing.T) {
-	require.NoError(t, stage{unpublishExpires: true}.explore(t, fixture.Faults(0), allButCrash, func(s *stage) explore.World {
-		return s.world([2]int{1, 3}, s.deleter(false), s.recreator())
+	t.Parallel()
+	kinds := fixture.Narrowed(explore.LoseReply, allButCrash)
+	explore.Check(t, stage{unpublishExpires: true}.scenario(1, kinds, func(s *stage) explore.World {
+		w := s.world([2]int{1, 3}, s.deleter(false), s.recreator())
+		w.Actors[1].Reliable = fixture.Narrowed(true, false)
+		return w
 	}))
 }
 
 func TestExploreTheNodeIDChanges(t *testing.T) {
-	require.NoError(t, stage{unpublishExpires: true, nodeIDChanges: true}.explore(t, fixture.Faults(1), allButCrash, func(s *stage) explore.World {
+	t.Parallel()
+	explore.Check(t, stage{unpublishExpires: true, nodeIDChanges: true}.scenario(fixture.Faults(1), allButCrash, func(s *stage) explore.World {
 		return s.world([2]int{1, 1}, event("new machine", func(ctx context.Context, _ kubernetes.Interface) error {
 			return explore.Step(ctx, "register", func() error {
 				entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1"}
@@ -193,7 +200,8 @@ func TestExploreTheNodeIDChanges(t *testing.T) {
 }
 
 func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
-	require.NoError(t, stage{unpublishExpires: true, publishExpires: true}.explore(t, fixture.Faults(0), 0, func(s *stage) explore.World {
+	t.Parallel()
+	explore.Check(t, stage{unpublishExpires: true, publishExpires: true}.scenario(1, fixture.Narrowed(explore.LoseReply, 0), func(s *stage) explore.World {
 		at, wanted := attach.Attachment{Handle: "pv", Node: "node"}, false
 		var tracker *attach.Tracker
 		nodes := s.admin.CoreV1().Nodes()
@@ -237,12 +245,15 @@ func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
 }
 
 func TestExploreLimitAnOvertakenUnpublish(t *testing.T) {
-	require.ErrorContains(t, stage{}.explore(t, 0, 0, func(s *stage) explore.World {
+	t.Parallel()
+	_, err := explore.Run(t.Context(), stage{}.scenario(0, 0, func(s *stage) explore.World {
 		return s.world([2]int{1, 2}, s.deleter(true), s.recreator())
-	}), "attached over an empty backend")
+	}))
+	require.ErrorContains(t, err, "attached over an empty backend")
 }
 
 func TestExploreLimitAVanishedObjectAndACrash(t *testing.T) {
-	err := stage{unpublishExpires: true, publishExpires: true}.explore(t, 1, explore.Crash, deleteAndRecreate(false))
+	t.Parallel()
+	_, err := explore.Run(t.Context(), stage{unpublishExpires: true, publishExpires: true}.scenario(1, explore.Crash, deleteAndRecreate(false)))
 	require.ErrorContains(t, err, "published with no record")
 }

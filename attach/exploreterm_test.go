@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -31,7 +32,8 @@ import (
 //
 // A call takes effect as it is sent. The first leader is frozen whenever the explorer runs another actor.
 type succession struct {
-	noTerms bool
+	noTerms        bool
+	secondReliable bool
 
 	admin     typedstoragev1.VolumeAttachmentInterface
 	versions  []string // the explorer's, in the order in which they were written
@@ -164,7 +166,7 @@ func (s succession) setup(api *fakeapi.Server) (explore.World, error) {
 	return explore.World{
 		Actors: []explore.Actor{
 			{Name: "first leader", Runs: 2, Run: func(ctx context.Context, c kubernetes.Interface) error { return s.sync(ctx, c, 0, "live") }},
-			{Name: "second leader", Runs: 2, Run: second},
+			{Name: "second leader", Runs: 2, Run: second, Reliable: s.secondReliable},
 			event("re-creator", func(ctx context.Context, c kubernetes.Interface) error {
 				va := fixture.NewAttachment(nameOf("live"), "live", "node")
 				return fixture.ErrorOf(c.StorageV1().VolumeAttachments().Create(ctx, va, metav1.CreateOptions{}))
@@ -200,11 +202,13 @@ func (s *succession) takeOver() (bool, error) {
 	return true, nil
 }
 
+// explore uses one worker, since all would share the clock.
 func (s succession) explore(t *testing.T, faults int, kinds explore.Fault) (err error) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var result explore.Result
 		result, err = explore.Run(t.Context(), explore.Scenario{Setup: s.setup, Faults: faults, Kinds: kinds, Patience: time.Hour})
+		assert.Empty(t, result.Warnings)
 		t.Log(result)
 	})
 	return err
@@ -215,7 +219,8 @@ func TestExploreTwoLeadersWithTerms(t *testing.T) {
 }
 
 func TestExploreTwoLeadersWithTermsAndLostReplies(t *testing.T) {
-	require.NoError(t, succession{}.explore(t, fixture.Faults(0), explore.Fail|explore.LoseReply))
+	s := succession{secondReliable: fixture.Narrowed(true, false)}
+	require.NoError(t, s.explore(t, 1, fixture.Narrowed(explore.LoseReply, explore.Fail|explore.LoseReply)))
 }
 
 func TestExploreLimitALongTimeoutWithoutATerm(t *testing.T) {

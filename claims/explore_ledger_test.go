@@ -31,6 +31,7 @@ type site struct {
 	// The bounds: how many ticks are interleaved, and how many passes the leader makes among them.
 	ticks, leaderRuns int
 	noDeadlines       bool
+	onlyLeaderFails   bool
 
 	admin   claims.Store
 	stores  [2]*hooked
@@ -129,7 +130,10 @@ func (s *site) replica(i, runs int) explore.Actor {
 		}
 		return err
 	}
-	return explore.Actor{Name: fmt.Sprint("replica ", i), Run: run, Runs: runs, Once: i == 0, OnCrash: func() { s.boot(i) }}
+	return explore.Actor{
+		Name: fmt.Sprint("replica ", i), Run: run, Runs: runs, OnCrash: func() { s.boot(i) },
+		Once: i == 0, Reliable: i == 0 && s.onlyLeaderFails,
+	}
 }
 
 func (s *site) stored() []claims.Claim {
@@ -160,16 +164,15 @@ func (s *site) goal() error {
 	return nil
 }
 
-func (s site) explore(t *testing.T, faults int) error {
-	t.Parallel()
-	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (explore.World, error) {
+func (s site) scenario(faults int, kinds explore.Fault) explore.Scenario {
+	return explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
 		s := s
 		s.admin = configMapStore(api.Client())
 		s.boot(0)
 		s.boot(1)
 		s.stores[0].Store = s.admin
 		s.now.attached[0] = true
-		err := s.ledgers[0].Publish(t.Context(), claims.Publication{Volume: "disk", NodeID: "0", AccessMode: singleNodeWriter}, noPublish)
+		err := s.ledgers[0].Publish(context.Background(), claims.Publication{Volume: "disk", NodeID: "0", AccessMode: singleNodeWriter}, noPublish)
 
 		clock := explore.Actor{Name: "time", Runs: s.ticks, Reliable: true, Run: func(ctx context.Context, _ kubernetes.Interface) error {
 			_, err := explore.Call(ctx, "a Timeout passes", func() (bool, error) {
@@ -188,21 +191,24 @@ func (s site) explore(t *testing.T, faults int) error {
 				return fmt.Sprint(s.now, s.ledgers[0].Memory(s.clock()), s.ledgers[1].Memory(s.clock()))
 			},
 		}, err
-	}})
-	t.Log(result)
-	return err
+	}}
 }
 
 func reattach() []wish { return []wish{{node: 0}, {publish: true, node: 0}} }
 
 func TestExploreTwoReplicasDetachAndReattach(t *testing.T) {
-	require.NoError(t, site{wishes: reattach(), ticks: 1, leaderRuns: 1}.explore(t, fixture.Faults(1)))
+	t.Parallel()
+	explore.Check(t, site{wishes: reattach(), ticks: 1, leaderRuns: 1}.scenario(fixture.Faults(1), 0))
 }
 
 func TestExploreTwoReplicasWhileADeadlinePasses(t *testing.T) {
-	require.NoError(t, site{wishes: reattach(), ticks: 2, leaderRuns: 1}.explore(t, fixture.Faults(0)))
+	t.Parallel()
+	s := site{wishes: reattach(), ticks: 2, leaderRuns: 1, onlyLeaderFails: fixture.Narrowed(true, false)}
+	explore.Check(t, s.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
 func TestExploreLimitACallThatLandsAfterItsDeadline(t *testing.T) {
-	require.ErrorContains(t, site{wishes: reattach(), ticks: 2, leaderRuns: 1, noDeadlines: true}.explore(t, 0), "a live disk was detached")
+	t.Parallel()
+	_, err := explore.Run(t.Context(), site{wishes: reattach(), ticks: 2, leaderRuns: 1, noDeadlines: true}.scenario(0, 0))
+	require.ErrorContains(t, err, "a live disk was detached")
 }

@@ -115,14 +115,13 @@ func (s *stage) goal(store claims.Store) error {
 	return nil
 }
 
-func (s stage) explore(t *testing.T, faults int, holders ...int) error {
-	t.Parallel()
-	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (explore.World, error) {
+func (s stage) scenario(faults int, kinds explore.Fault, holders ...int) explore.Scenario {
+	return explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
 		s, store := s, configMapStore(api.Client())
 		s.now.mounted, s.now.published[0] = [2]bool{true, s.sameNode}, true
-		err := claims.Acquire(t.Context(), store, "disk", s.claim(0))
+		err := claims.Acquire(context.Background(), store, "disk", s.claim(0))
 		if s.sameNode {
-			err = errors.Join(err, claims.Acquire(t.Context(), store, "disk", s.claim(1)))
+			err = errors.Join(err, claims.Acquire(context.Background(), store, "disk", s.claim(1)))
 		}
 		w := explore.World{
 			Actors:     []explore.Actor{s.leader(0), s.leader(1)},
@@ -130,31 +129,36 @@ func (s stage) explore(t *testing.T, faults int, holders ...int) error {
 			Goals:      []func() error{func() error { return s.goal(store) }},
 			State:      func() string { return fmt.Sprint(s.now) },
 		}
+		w.Actors[0].Reliable = faults == 1 // the leaders are alike, so it makes no difference which suffers the only fault
 		for _, i := range holders {
 			w.Actors = append(w.Actors, s.holder(i))
 		}
 		return w, err
-	}})
-	t.Log(result)
-	return err
+	}}
 }
 
 func TestExploreAHolderComesBack(t *testing.T) {
-	require.NoError(t, stage{}.explore(t, fixture.Faults(1), 0))
+	t.Parallel()
+	explore.Check(t, stage{}.scenario(fixture.Faults(1), 0, 0))
 }
 
 func TestExploreAHolderComesBackAndARivalArrives(t *testing.T) {
-	require.NoError(t, stage{}.explore(t, fixture.Faults(0), 0, 1))
+	t.Parallel()
+	explore.Check(t, stage{}.scenario(1, fixture.Narrowed(explore.LoseReply, 0), 0, 1))
 }
 
 func TestExploreTwoClaimsOnANodeAreReleasedTogether(t *testing.T) {
-	require.NoError(t, stage{mode: claims.SingleNode, sameNode: true}.explore(t, fixture.Faults(0)))
+	t.Parallel()
+	explore.Check(t, stage{mode: claims.SingleNode, sameNode: true}.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
 func TestExploreOneOfTwoClaimsOnANodeComesBack(t *testing.T) {
-	require.NoError(t, stage{mode: claims.SingleNode, sameNode: true}.explore(t, fixture.Faults(0), 1))
+	t.Parallel()
+	explore.Check(t, stage{mode: claims.SingleNode, sameNode: true}.scenario(1, fixture.Narrowed(explore.LoseReply, 0), 1))
 }
 
 func TestExploreLimitAnOvertakenUnpublish(t *testing.T) {
-	require.ErrorContains(t, stage{noDeadlines: true}.explore(t, 0, 0), "a live holder's volume was released")
+	t.Parallel()
+	_, err := explore.Run(t.Context(), stage{noDeadlines: true}.scenario(0, 0, 0))
+	require.ErrorContains(t, err, "a live holder's volume was released")
 }

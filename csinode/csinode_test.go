@@ -162,7 +162,7 @@ func TestKeepRegisteredRestoresButDoesNotFight(t *testing.T) {
 
 // A registration that was made on the last Node's CSINode is never lost to another driver or the collector.
 func TestExploreDriversRegisterWhileTheNodeIsReplaced(t *testing.T) {
-	result, err := explore.Run(t.Context(), explore.Scenario{Faults: fixture.Faults(0), Setup: func(api *fakeapi.Server) (explore.World, error) {
+	explore.Check(t, explore.Scenario{Faults: fixture.Faults(1), Setup: func(api *fakeapi.Server) (explore.World, error) {
 		admin, safe := api.Client(), 0
 		first := fixture.Node(admin, "n")
 		fixture.CSINode(admin, first, "m1")
@@ -195,6 +195,4 @@ func TestExploreDriversRegisterWhileTheNodeIsReplaced(t *testing.T) {
 			State: func() string { return fmt.Sprint(safe) },
 		}, nil
 	}})
-	require.NoError(t, err)
-	t.Log(result)
 }

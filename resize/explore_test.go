@@ -147,17 +147,19 @@ func (s *stage) goal() error {
 	return nil
 }
 
-func (s stage) explore(t *testing.T, faults int) error {
-	t.Parallel()
-	result, err := explore.Run(t.Context(), explore.Scenario{Faults: faults, Setup: func(api *fakeapi.Server) (explore.World, error) {
+func (s stage) scenario(faults int, kinds explore.Fault) explore.Scenario {
+	return explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
 		s := s
 		if s.admin, s.now = api.Client(), (memory{disk: 1, fileSystem: 1}); s.old {
 			(*apiserver.Server)(api).DropResizeStatus()
 		}
 		fixture.BoundClaim(s.admin, "data")
+		first := s.resizer(0, 1)
+		// Of two resizers that are alike, it makes no difference which suffers the only fault.
+		first.Reliable = faults == 1 && s.extraRuns == 0
 		return explore.World{
 			Actors: []explore.Actor{
-				s.resizer(0, 1), s.resizer(1, 1+s.extraRuns),
+				first, s.resizer(1, 1+s.extraRuns),
 				{Name: "kubelet", Run: pass("", s.kubelet)},
 				{Name: "user", Once: true, Reliable: true, Run: func(ctx context.Context, _ kubernetes.Interface) error {
 					return explore.Step(ctx, fmt.Sprint("ask for ", s.second), func() error { return s.request(s.second) })
@@ -167,35 +169,44 @@ func (s stage) explore(t *testing.T, faults int) error {
 			Goals:      []func() error{s.goal},
 			State:      func() string { return fmt.Sprint(s.now) },
 		}, s.request(s.first)
-	}})
-	t.Log(result)
-	return err
+	}}
 }
 
+const allButCrash = explore.Fail | explore.LoseReply | explore.StaleRead
+
 func TestExploreAnImpossibleRequestIsLowered(t *testing.T) {
-	require.NoError(t, stage{first: 10, second: 3, most: 5}.explore(t, fixture.Faults(1)))
+	t.Parallel()
+	explore.Check(t, stage{first: 10, second: 3, most: 5}.scenario(fixture.Faults(1), 0))
 }
 
 func TestExploreAPossibleRequestIsLowered(t *testing.T) {
-	require.NoError(t, stage{first: 10, second: 3, most: 10}.explore(t, fixture.Faults(0)))
+	t.Parallel()
+	explore.Check(t, stage{first: 10, second: 3, most: 10}.scenario(1, fixture.Narrowed(allButCrash, 0)))
 }
 
 func TestExploreARequestIsRaised(t *testing.T) {
-	require.NoError(t, stage{first: 2, second: 3, most: 10}.explore(t, fixture.Faults(0)))
+	t.Parallel()
+	explore.Check(t, stage{first: 2, second: 3, most: 10}.scenario(1, fixture.Narrowed(allButCrash, 0)))
 }
 
 func TestExploreARequestIsRaisedOnAnOldServer(t *testing.T) {
-	require.NoError(t, stage{first: 2, second: 3, most: 10, old: true}.explore(t, fixture.Faults(0)))
+	t.Parallel()
+	explore.Check(t, stage{first: 2, second: 3, most: 10, old: true}.scenario(1, fixture.Narrowed(allButCrash, 0)))
 }
 
 func TestExploreOneResizerOutlivesAWholeExpansionOfTheOther(t *testing.T) {
-	require.NoError(t, stage{first: 2, second: 3, most: 10, extraRuns: 1}.explore(t, fixture.Faults(0)))
+	t.Parallel()
+	explore.Check(t, stage{first: 2, second: 3, most: 10, extraRuns: 1}.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
 func TestExploreLimitAnOvertakenCall(t *testing.T) {
-	require.ErrorContains(t, stage{first: 10, second: 3, most: 5, noDeadlines: true, extraRuns: 1}.explore(t, 1), "below a call that may be running")
+	t.Parallel()
+	_, err := explore.Run(t.Context(), stage{first: 10, second: 3, most: 5, noDeadlines: true, extraRuns: 1}.scenario(1, 0))
+	require.ErrorContains(t, err, "below a call that may be running")
 }
 
 func TestExploreLimitADriverThatAsksOnceForTheNodeStep(t *testing.T) {
-	require.ErrorContains(t, stage{first: 2, second: 2, most: 10, answersOnce: true}.explore(t, 0), "a node step was lost")
+	t.Parallel()
+	_, err := explore.Run(t.Context(), stage{first: 2, second: 2, most: 10, answersOnce: true}.scenario(0, 0))
+	require.ErrorContains(t, err, "a node step was lost")
 }
