@@ -95,7 +95,19 @@ func TestTheExplorerFindsTheBugInTheDraft(t *testing.T) {
 	var failure *explore.Failure
 	require.ErrorAs(t, err, &failure)
 	require.EqualError(t, failure.Err, "invariant violated: a disk was leaked")
-	assert.Equal(t, []string{}, failure.Trace)
+	assert.Equal(t, []string{
+		"operator: get disks db -> ok",
+		"operator: update disks db -> ok",
+		"operator: create the disk -> ok",
+		"operator: update disks/status db -> ok",
+		"user: get disks db -> ok",
+		"user: delete disks db if unchanged -> ok",
+		"operator: get disks db -> ok",
+		"operator: delete the disk -> ok",
+		"operator: update disks db -> ok",
+		"operator: get disks db -> ok, from a cache that is behind by 3",
+		"operator: create the disk -> ok",
+	}, failure.Trace)
 }
 
 func TestTheReconcilerLeaksNoDisk(t *testing.T) {
