@@ -1,7 +1,11 @@
 // Package explore runs real code through every interleaving, crash and lost reply.
 //
+//   - In a test, call [Check]. [Run] returns the outcome instead, and [Replay] plays one schedule.
+//   - Wrap a call to a backend in [Step] or [Call].
+//   - For controller-runtime's client or your own, call [CachedConfig] or [Config] in the actor.
+//
 // A [Scenario] sets up objects on a [fakeapi.Server] and names a few actors, which are ordinary Go
-// functions. [Run] plays it many times. In each schedule:
+// functions. It is played many times. In each schedule:
 //
 //  1. One actor runs at a time. The explorer picks the next at every API request, between the two
 //     steps of the server's delete, and at every [Step] or [Call].
@@ -16,16 +20,21 @@
 //
 // # Rules for a scenario
 //
-// It must be deterministic: no randomness, no order taken from a map, one request at a time from
-// each actor. An actor must not sleep or wait for another. It reads memory that others write only
-// inside a [Step]. A get or a list with resourceVersion "0" stands for a read from a cache; every
-// other read is live.
+//  1. An actor uses only the client and the context of its own pass, on its own goroutine. Inside a
+//     [Step] it may use any. A search that finds otherwise ends with [ErrUnseen].
+//  2. It is deterministic: no randomness, and no order taken from a map.
+//  3. An actor does not sleep or wait for another.
+//  4. It reads memory that others write only inside a [Step], and [World.State], if set, describes
+//     all that outlives a pass. The explorer cannot check these two.
+//
+// A get or a list with resourceVersion "0" stands for a read from a cache; every other read is live.
 //
 // # Limits
 //
 // The proof holds within the bounds: these actors, this many runs, this many faults. Watches are
 // refused, since an actor's rerun stands for the event. Time stands still on the server, so
-// deadlines are not explored. A resourceVersion is ordered only against others of the same name.
+// deadlines are not explored, and a timer that an actor leaves behind is not waited for.
+// A resourceVersion is ordered only against others of the same name.
 // States are compared by a 64-bit hash: among a million of them, the chance that two are mistaken
 // for each other is about 3 in 100 million.
 package explore

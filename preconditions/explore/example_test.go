@@ -13,42 +13,38 @@ import (
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-// reconcile creates a disk for a ConfigMap that has none. It has a bug.
-func reconcile(ctx context.Context, client kubernetes.Interface, createDisk func() error) error {
-	configMaps := client.CoreV1().ConfigMaps("default")
-	cm, err := configMaps.Get(ctx, "db", metav1.GetOptions{ResourceVersion: "0"}) // as from a cache
-	if err != nil || cm.Data["disk"] != "" {
+// setup has a controller create a disk for a ConfigMap that has none. The controller has a bug.
+func setup(api *fakeapi.Server) (explore.World, error) {
+	disks := 0
+	reconcile := func(ctx context.Context, client kubernetes.Interface) error {
+		configMaps := client.CoreV1().ConfigMaps("default")
+		cm, err := configMaps.Get(ctx, "db", metav1.GetOptions{})
+		if err != nil || cm.Data["disk"] != "" {
+			return err
+		}
+		if err := explore.Step(ctx, "create a disk", func() error { disks++; return nil }); err != nil {
+			return err
+		}
+		cm.Data = map[string]string{"disk": "ready"}
+		_, err = configMaps.Update(ctx, cm, metav1.UpdateOptions{})
 		return err
 	}
-	if err := explore.Step(ctx, "create a disk", createDisk); err != nil {
-		return err
+	oneDisk := func() error {
+		if disks > 1 {
+			return errors.New("a disk was leaked")
+		}
+		return nil
 	}
-	cm.Data = map[string]string{"disk": "ready"}
-	_, err = configMaps.Update(ctx, cm, metav1.UpdateOptions{})
-	return err
+	return explore.World{
+		Actors:     []explore.Actor{{Name: "controller", Run: reconcile}},
+		Invariants: []func() error{oneDisk},
+		State:      func() string { return fmt.Sprint(disks) },
+	}, api.Add(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db"}})
 }
 
+// In a test, call explore.Check(t, …) in place of Run.
 func Example() {
-	ctx := context.Background()
-	_, err := explore.Run(ctx, explore.Scenario{Faults: 1, Setup: func(api *fakeapi.Server) (explore.World, error) {
-		disks := 0
-		controller := func(ctx context.Context, client kubernetes.Interface) error {
-			return reconcile(ctx, client, func() error { disks++; return nil })
-		}
-		oneDisk := func() error {
-			if disks > 1 {
-				return errors.New("a disk was leaked")
-			}
-			return nil
-		}
-		db := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "db"}}
-		_, err := api.Client().CoreV1().ConfigMaps("default").Create(ctx, db, metav1.CreateOptions{})
-		return explore.World{
-			Actors:     []explore.Actor{{Name: "controller", Run: controller}},
-			Invariants: []func() error{oneDisk},
-			State:      func() string { return fmt.Sprint(disks) },
-		}, err
-	}})
+	_, err := explore.Run(context.Background(), explore.Scenario{Setup: setup, Faults: 1})
 	fmt.Println(err)
 	// Output:
 	// invariant violated: a disk was leaked

@@ -93,44 +93,55 @@ func TestExploreSeesThroughMemory(t *testing.T) {
 	}
 }
 
+// learner has an actor learn something while two Nodes are created. It fails if the actor learns fatal.
+func learner(fatal string, learn func(context.Context, kubernetes.Interface) string) explore.Scenario {
+	return explore.Scenario{Setup: func(api *fakeapi.Server) (explore.World, error) {
+		fixture.Node(api.Client(), "a")
+		fixture.Node(api.Client(), "b")
+		bad := false
+		run := func(ctx context.Context, c kubernetes.Interface) error {
+			bad = learn(ctx, c) == fatal
+			return nil
+		}
+		return explore.World{
+			Actors: []explore.Actor{create("x"), create("y"), {Name: "learner", Once: true, Run: run}},
+			State:  func() string { return fmt.Sprint(bad) },
+			Goals:  never(&bad),
+		}, nil
+	}}
+}
+
 // The second page is from the moment of the first, so it depends on more than the objects as they are now.
 func TestExploreSeesAWriteBetweenTwoPages(t *testing.T) {
-	for _, fatal := range []string{"ab", "abc", "ac"} {
-		scenario := explore.Scenario{Setup: func(api *fakeapi.Server) (explore.World, error) {
-			listed := ""
-			lister := explore.Actor{Name: "lister", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
-				names := ""
-				pages := metav1.ListOptions{Limit: 1}
-				for more := true; more; more = pages.Continue != "" {
-					page := fixture.Must(c.CoreV1().Nodes().List(ctx, pages))
-					names += page.Items[0].Name
-					pages.Continue = page.Continue
-				}
-				listed = names
-				return nil
-			}}
-			writer := explore.Actor{Name: "writer", Once: true, Run: func(_ context.Context, c kubernetes.Interface) error {
-				fixture.Node(c, "c")
-				fixture.Delete(c.CoreV1().Nodes(), "b")
-				return nil
-			}}
-			fixture.Node(api.Client(), "a")
-			fixture.Node(api.Client(), "b")
-			return explore.World{
-				Actors: []explore.Actor{writer, lister},
-				State:  func() string { return listed },
-				Goals: []func() error{func() error {
-					if listed == fatal {
-						return errors.New("found")
-					}
-					return nil
-				}},
-			}, nil
-		}}
+	for _, fatal := range []string{"bx", "by"} {
+		_, err := explore.Run(t.Context(), learner(fatal, func(ctx context.Context, c kubernetes.Interface) (names string) {
+			first := fixture.Must(c.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}))
+			if !exists(c, "x") || !exists(c, "y") {
+				return ""
+			}
+			second := fixture.Must(c.CoreV1().Nodes().List(ctx, metav1.ListOptions{Continue: first.Continue}))
+			for _, node := range second.Items {
+				names += node.Name
+			}
+			return names
+		}))
 
-		_, err := explore.Run(t.Context(), scenario)
+		assert.ErrorIs(t, err, explore.ErrViolated, fatal)
+	}
+}
 
-		assert.ErrorContains(t, err, "goal violated: found", fatal)
+func TestExploreSeesWhatAStepReadFromTheServer(t *testing.T) {
+	for _, fatal := range []string{"true", "false"} {
+		_, err := explore.Run(t.Context(), learner(fatal, func(ctx context.Context, c kubernetes.Interface) string {
+			var found bool
+			step(ctx, func() { found = exists(c, "x") })
+			if !exists(c, "x") || !exists(c, "y") {
+				return ""
+			}
+			return fmt.Sprint(found)
+		}))
+
+		assert.ErrorIs(t, err, explore.ErrViolated, fatal)
 	}
 }
 

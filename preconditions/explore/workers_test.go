@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
@@ -68,9 +69,13 @@ func TestExploreRunIsSerialUnlessAsked(t *testing.T) {
 // Whichever worker it happens on, it is as if Run had called Setup itself.
 func TestExploreCarriesAPanicOrAFatalInSetupToTheCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for range 10 {
-			assert.Panics(t, func() { _, _ = explore.Run(t.Context(), slowly(2, func() { panic("boom") })) })
-
+		for range 20 {
+			func() {
+				defer func() { require.Contains(t, fmt.Sprint(recover()), "boom") }()
+				_, _ = explore.Run(t.Context(), slowly(2, func() { panic("boom") }))
+			}()
+		}
+		for range 20 {
 			returned := false
 			aside(func() {
 				_, _ = explore.Run(t.Context(), slowly(2, runtime.Goexit))
