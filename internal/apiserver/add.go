@@ -20,6 +20,10 @@ func (s *Server) Add(objects ...runtime.Object) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.requests++
+	objects, err := withoutLists(objects)
+	if err != nil {
+		return err
+	}
 
 	type place struct {
 		table *table
@@ -54,7 +58,7 @@ func (s *Server) Add(objects ...runtime.Object) error {
 
 func (s *Server) copyToAdd(given runtime.Object) (*table, Object, error) {
 	named, ok := given.(Object)
-	if !ok || reflect.ValueOf(given).Kind() == reflect.Pointer && reflect.ValueOf(given).IsNil() {
+	if !ok || isNil(given) {
 		return nil, nil, errors.New("it is nil, or has no metadata")
 	}
 	t, err := s.tableFor(named)
@@ -85,7 +89,7 @@ func (s *Server) copyToAdd(given runtime.Object) (*table, Object, error) {
 
 // tableFor finds the table of an object. A custom resource that names no kind goes by its Go type's name.
 func (s *Server) tableFor(obj Object) (*table, error) {
-	gvk, isBuiltIn := groupVersionKindOf(obj)
+	gvk := groupVersionKindOf(obj)
 	var found []*kind
 	for _, k := range s.served() {
 		if k.GroupVersionKind == gvk || k.is(custom) && gvk.Version == "" && k.Kind == gvk.Kind {
@@ -97,13 +101,32 @@ func (s *Server) tableFor(obj Object) (*table, error) {
 		return s.table(found[0].groupVersionResource()), nil
 	case len(found) > 1:
 		return nil, fmt.Errorf("several groups have the kind %s: set its apiVersion and kind", gvk.Kind)
-	case !isBuiltIn:
+	}
+	k := clientsetKinds()[gvk]
+	if k == nil {
 		return nil, fmt.Errorf("the kind %q is not served: call Define first", gvk.Kind)
 	}
-	resource, _ := meta.UnsafeGuessKindToResource(gvk)
-	t := s.table(resource)
-	if len(t.log) == 0 {
-		t.kind = guessKind(gvk, resource.Resource, obj.GetNamespace())
-	}
+	t := s.table(k.groupVersionResource())
+	t.kind = k
 	return t, nil
+}
+
+// withoutLists replaces each list by its items.
+func withoutLists(given []runtime.Object) (objects []runtime.Object, _ error) {
+	for _, obj := range given {
+		if isNil(obj) || !meta.IsListType(obj) {
+			objects = append(objects, obj)
+			continue
+		}
+		items, err := meta.ExtractList(obj)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, items...)
+	}
+	return objects, nil
+}
+
+func isNil(obj runtime.Object) bool {
+	return obj == nil || reflect.ValueOf(obj).Kind() == reflect.Pointer && reflect.ValueOf(obj).IsNil()
 }

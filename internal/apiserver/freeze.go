@@ -15,8 +15,11 @@ func (r *Replays) freezeTimes(obj Object) {
 	}
 	if u, ok := obj.(*unstructured.Unstructured); ok {
 		r.freezeJSON(u.Object)
-	} else {
-		r.freezeFields(reflect.ValueOf(obj))
+		return
+	}
+	r.freezeFields(reflect.ValueOf(obj))
+	for key, value := range obj.GetAnnotations() {
+		obj.GetAnnotations()[key] = r.freezeText(value)
 	}
 }
 
@@ -61,14 +64,18 @@ func (r *Replays) freezeJSON(value any) any {
 			v[i] = r.freezeJSON(v[i])
 		}
 	case string:
-		t, err := time.Parse(time.RFC3339, v)
-		if err != nil || !r.isReading(t) {
-			break
-		}
-		if _, err := time.Parse(metav1.RFC3339Micro, v); err == nil {
-			return r.started.UTC().Format(metav1.RFC3339Micro)
-		}
-		return r.started.UTC().Format(time.RFC3339)
+		return r.freezeText(v)
 	}
 	return value
+}
+
+func (r *Replays) freezeText(text string) string {
+	t, err := time.Parse(time.RFC3339, text)
+	if err != nil || !r.isReading(t) {
+		return text
+	}
+	if _, err := time.Parse(metav1.RFC3339Micro, text); err == nil {
+		return r.started.UTC().Format(metav1.RFC3339Micro)
+	}
+	return r.started.UTC().Format(time.RFC3339)
 }

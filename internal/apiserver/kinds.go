@@ -113,15 +113,12 @@ func newKind(gvk schema.GroupVersionKind, resource string, isNamespaced, withSta
 	return k
 }
 
-// guessKind describes a built-in kind from its Go type, and from whether it came with a namespace.
-func guessKind(gvk schema.GroupVersionKind, resource, namespace string) *kind {
-	_, withStatus := scheme.Scheme.AllKnownTypes()[gvk].FieldByName("Status")
-	return newKind(gvk, resource, namespace != "", withStatus)
-}
-
-// Define adds a kind to those that the server serves.
+// Define adds a kind to those that the server serves. Of a built-in kind, it needs only the name.
 func (s *Server) Define(gvk schema.GroupVersionKind, resource string, isNamespaced, withStatus bool) error {
 	k := newKind(gvk, resource, isNamespaced, withStatus)
+	if !k.is(custom) {
+		k = clientsetKinds()[gvk]
+	}
 	problems := slices.Concat(
 		validation.IsDNS1035Label(gvk.Version),
 		validation.IsDNS1035Label(strings.ToLower(gvk.Kind)),
@@ -131,10 +128,10 @@ func (s *Server) Define(gvk schema.GroupVersionKind, resource string, isNamespac
 	case len(problems) > 0:
 		return fmt.Errorf("the version %q, the kind %q or the resource %q is not valid: %s",
 			gvk.Version, gvk.Kind, resource, problems[0])
+	case k == nil:
+		return errors.New("it is not a kind that a server stores")
 	case k.is(custom) && (!strings.Contains(gvk.Group, ".") || validation.IsDNS1123Subdomain(gvk.Group) != nil):
 		return fmt.Errorf("the group %q is not a domain with at least one dot", gvk.Group)
-	case !k.is(custom) && !scheme.Scheme.Recognizes(gvk.GroupVersion().WithKind(gvk.Kind+"List")):
-		return errors.New("it is not a kind that a server stores")
 	}
 
 	s.mu.Lock()
@@ -168,13 +165,13 @@ func (s *Server) findKind(matches func(*kind) bool) *kind {
 }
 
 // groupVersionKindOf returns the kind that an object names, or else that of its Go type.
-func groupVersionKindOf(obj runtime.Object) (schema.GroupVersionKind, bool) {
+func groupVersionKindOf(obj runtime.Object) schema.GroupVersionKind {
 	if kinds, _, err := scheme.Scheme.ObjectKinds(obj); err == nil {
-		return kinds[0], scheme.Scheme.Recognizes(kinds[0])
+		return kinds[0]
 	}
 	gvk := obj.GetObjectKind().GroupVersionKind()
 	if gvk.Empty() {
 		gvk.Kind = reflect.Indirect(reflect.ValueOf(obj)).Type().Name()
 	}
-	return gvk, scheme.Scheme.Recognizes(gvk)
+	return gvk
 }

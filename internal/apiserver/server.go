@@ -3,6 +3,7 @@ package apiserver
 
 import (
 	"sync"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +26,7 @@ type Server struct {
 	tables   map[schema.GroupVersionResource]*table
 	revision uint64
 	requests int
+	refusal  atomic.Pointer[string]
 
 	midDelete         func()
 	dropsResizeStatus bool
@@ -45,6 +47,9 @@ func NewClient(h Handler) *fake.Clientset {
 	client := fake.NewSimpleClientset() //nolint:staticcheck // NewClientset differs only in the tracker, which is not used
 	client.ReactionChain, client.WatchReactionChain = nil, nil
 	client.AddReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		if _, isDiscovery := action.(clienttesting.ActionImpl); isDiscovery { // the fake answers from its own fields
+			return false, nil, nil
+		}
 		obj, err := h.Request(action)
 		return true, obj, err
 	})
@@ -73,6 +78,12 @@ func (s *Server) SetMidDelete(f func()) {
 
 // Do answers one request. midDelete, if not nil, runs between the two steps of a delete.
 func (s *Server) Do(action clienttesting.Action, midDelete func()) (runtime.Object, error) {
+	obj, err := s.do(action, midDelete)
+	s.noteRefusal(err)
+	return obj, err
+}
+
+func (s *Server) do(action clienttesting.Action, midDelete func()) (runtime.Object, error) {
 	if a, ok := action.(clienttesting.DeleteActionImpl); ok {
 		return s.delete(a, midDelete)
 	}

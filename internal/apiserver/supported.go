@@ -18,14 +18,19 @@ const unsupportedPrefix = "fakeapi does not support "
 
 func unsupported(what string) error { return apierrors.NewBadRequest(unsupportedPrefix + what) }
 
-// IsUnsupported reports whether the server refused a request that a real one might have served.
-func IsUnsupported(err error) bool {
-	return err != nil && strings.HasPrefix(err.Error(), unsupportedPrefix)
+func (s *Server) noteRefusal(err error) {
+	if err != nil && strings.HasPrefix(err.Error(), unsupportedPrefix) {
+		text := err.Error()
+		s.refusal.CompareAndSwap(nil, &text)
+	}
 }
+
+// Refusal returns the first answer to a request that a real server might have served, or "".
+func (s *Server) Refusal() string { return ptr.Deref(s.refusal.Load(), "") }
 
 // answer returns an error that has nothing but an HTTP status and its usual text.
 func answer(code int) error {
-	err := apierrors.NewGenericServerResponse(code, "", schema.GroupResource{}, "", "", 0, false)
+	err := apierrors.NewGenericServerResponse(code, "", schema.GroupResource{}, "", http.StatusText(code), 0, false)
 	err.ErrStatus.Details = &metav1.StatusDetails{}
 	return err
 }

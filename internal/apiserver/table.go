@@ -56,8 +56,8 @@ func (t *table) learnKind(action clienttesting.Action) {
 	if !ok || t.Kind != "" || a.GetObject() == nil || a.GetSubresource() != "" && a.GetSubresource() != "status" {
 		return
 	}
-	if gvk, isBuiltIn := groupVersionKindOf(a.GetObject()); isBuiltIn {
-		t.kind = guessKind(gvk, t.resource, a.GetNamespace())
+	if k := clientsetKinds()[groupVersionKindOf(a.GetObject())]; k != nil && k.resource == t.resource {
+		t.kind = k
 	}
 }
 

@@ -46,6 +46,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err == nil {
 		return response, nil
 	}
+	t.server.noteRefusal(err)
 	var known apierrors.APIStatus
 	if !errors.As(err, &known) {
 		return nil, err

@@ -116,6 +116,9 @@ func (s *Server) patch(t *table, a clienttesting.PatchActionImpl) (Object, error
 		if err != nil {
 			return outcome{}, err
 		}
+		if named := patched.GetObjectKind().GroupVersionKind(); t.is(custom) && named != t.GroupVersionKind {
+			return outcome{}, unsupported("a patch that changes apiVersion or kind")
+		}
 		obj, err := s.receive(t, encode(patched), a.Namespace)
 		if err != nil {
 			return outcome{}, err

@@ -105,6 +105,7 @@ func customRequests(t *testing.T, c resource, k fakeapi.Kind) {
 
 	_, err := c.Patch(ctx, name, types.StrategicMergePatchType, []byte(`{}`), metav1.PatchOptions{})
 	answers(t, "a strategic merge patch", 415, err)
+	equal(t, "that error has a text", err != nil && err.Error() != "", true)
 	_, err = c.Patch(ctx, name, types.JSONPatchType, []byte(`[{"op":"add","path":"/spec/a","value":1}]`), metav1.PatchOptions{})
 	answers(t, "a JSON patch", 200, err)
 	_, err = c.List(ctx, metav1.ListOptions{LabelSelector: "a in"})

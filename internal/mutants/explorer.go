@@ -18,6 +18,7 @@ func explorerGuards() []mutant {
 		{"a goroutine that outlives its pass", dir + "sight.go", `case left == "":`, "case true:"},
 		{"a cached config", dir + "config.go", "Config(cached{p})", "Config(p)"},
 		{"a warning fails the test", dir + "check.go", `case result.Warnings != "":`, "case false:"},
+		{"a pass with a fault is no success", dir + "warnings.go", "case p.faulted:", "case false:"},
 		{"a panic on another worker", dir + "lesson.go", "e.repeat()", "_ = e"},
 	}
 }

@@ -9,10 +9,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/csistate/csistate/internal/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
@@ -69,9 +71,26 @@ func TestExplorePointsOutAScenarioThatShowsLittle(t *testing.T) {
 			actor(func(context.Context, kubernetes.Interface) error { return errors.New("no scheme") })),
 		"no actor ever changes an object or World.State": of(
 			actor(func(_ context.Context, c kubernetes.Interface) error { exists(c, "x"); return nil })),
-		`a cannot get past the request "patch nodes x": fakeapi does not support server-side apply`: of(create("x"),
+		"fakeapi does not support server-side apply": of(create("x"),
 			actor(func(ctx context.Context, c kubernetes.Interface) error {
 				_, _ = c.CoreV1().Nodes().Patch(ctx, "x", types.ApplyPatchType, []byte("{}"), metav1.PatchOptions{})
+				return nil
+			})),
+		"fakeapi does not support the verb delete-collection": of(create("x"),
+			actor(func(ctx context.Context, c kubernetes.Interface) error {
+				step(ctx, func() { _ = c.CoreV1().Nodes().DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}) })
+				return nil
+			})),
+		"fakeapi does not support v1/services until Define is called": of(create("x"),
+			actor(func(ctx context.Context, _ kubernetes.Interface) error {
+				_, _ = kubernetes.NewForConfigOrDie(explore.Config(ctx)).CoreV1().Services("ns").Get(ctx, "x", metav1.GetOptions{})
+				return nil
+			})),
+		"a uses a kind that needs Server.Define in Setup": of(create("x"),
+			actor(func(_ context.Context, c kubernetes.Interface) error {
+				if exists(c, "x") {
+					return fmt.Errorf("create the Service: %w", &meta.NoKindMatchError{})
+				}
 				return nil
 			})),
 		`a cannot get past the request "watch nodes": the explorer serves no watches`: of(create("x"),
@@ -96,4 +115,18 @@ func TestExploreAnErrorFromSomePassesIsNormal(t *testing.T) {
 		return err
 	}}
 	assert.Empty(t, failureOf(t, of(impatient, create("x"))))
+}
+
+func TestExploreAStaleNotFoundIsNoSuccess(t *testing.T) {
+	broken := explore.Actor{Name: "a", Run: func(ctx context.Context, c kubernetes.Interface) error {
+		if _, err := fixture.Cached(ctx, c.CoreV1().Nodes())("x"); err != nil {
+			return nil //nolint:nilerr // as with IgnoreNotFound
+		}
+		return errors.New("broken")
+	}}
+	scenario := explore.Scenario{Faults: 1, Kinds: explore.StaleRead, Setup: func(api *fakeapi.Server) (explore.World, error) {
+		fixture.Node(api.Client(), "x")
+		return of(broken, create("y")).Setup(api)
+	}}
+	assert.Contains(t, failureOf(t, scenario), "a returns an error from every pass")
 }

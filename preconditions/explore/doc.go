@@ -22,7 +22,8 @@
 //
 //  1. An actor uses only the client and the context of its own pass, on its own goroutine. Inside a
 //     [Step] it may use any. A search that finds otherwise ends with [ErrUnseen].
-//  2. It is deterministic: no randomness, and no order taken from a map.
+//  2. It is deterministic: no randomness, no order taken from a map, and no value computed from the
+//     clock, unless the search runs under [testing/synctest].
 //  3. An actor does not sleep or wait for another.
 //  4. It reads memory that others write only inside a [Step], and [World.State], if set, describes
 //     all that outlives a pass. The explorer cannot check these two.
@@ -33,7 +34,8 @@
 //
 // The proof holds within the bounds: these actors, this many runs, this many faults. Watches are
 // refused, since an actor's rerun stands for the event. Time stands still on the server, so
-// deadlines are not explored, and a timer that an actor leaves behind is not waited for.
+// deadlines are not explored, and a timer that an actor leaves behind is not waited for. A timestamp
+// of the present is stored as the start of the search, so a write that only renews one changes nothing.
 // A resourceVersion is ordered only against others of the same name.
 // States are compared by a 64-bit hash: among a million of them, the chance that two are mistaken
 // for each other is about 3 in 100 million.

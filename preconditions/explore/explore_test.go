@@ -7,9 +7,11 @@ import (
 	"runtime"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -191,4 +193,33 @@ func TestExploreRefusesBadInput(t *testing.T) {
 		assert.ErrorContains(t, explore.Replay(t.Context(), good, token), "not a replay token", token)
 	}
 	assert.ErrorContains(t, explore.Replay(t.Context(), good, "s.7"), "does not fit")
+}
+
+func waitForEver(ctx context.Context) { <-ctx.Done() }
+
+func TestExploreShowsWhereAnActorBlocks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stuck := explore.Actor{Name: "a", Run: func(ctx context.Context, _ kubernetes.Interface) error {
+			waitForEver(ctx)
+			return nil
+		}}
+		_, err := explore.Run(t.Context(), of(create("x"), stuck))
+		require.ErrorIs(t, err, explore.ErrBlocked)
+		assert.ErrorContains(t, err, "waitForEver")
+	})
+}
+
+func TestExploreStoresThePresentAsOneTime(t *testing.T) {
+	stamp := explore.Actor{Name: "a", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+		node := &corev1.Node{ObjectMeta: fixture.Named("stamped")}
+		node.Annotations = map[string]string{"at": time.Now().Format(time.RFC3339)}
+		node.Status.Conditions = []corev1.NodeCondition{{LastHeartbeatTime: metav1.Now()}}
+		return fixture.ErrorOf(c.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}))
+	}}
+	synctest.Test(t, func(t *testing.T) {
+		explore.Check(t, explore.Scenario{Setup: func(api *fakeapi.Server) (explore.World, error) {
+			time.Sleep(time.Second)
+			return of(stamp, create("x"), create("y")).Setup(api)
+		}})
+	})
 }

@@ -11,7 +11,10 @@ import (
 	"github.com/csistate/csistate/internal/apiserver"
 )
 
-var errAstray = fmt.Errorf("%w, or World.State leaves something out: the same steps have had another effect", ErrNondeterministic)
+var errAstray = fmt.Errorf("%w: the same steps have had another effect; %s", ErrNondeterministic, usualCauses)
+
+const usualCauses = "look for a random value or a time in an object, a pointer that Call returns, " +
+	"or memory that World.State leaves out"
 
 // A question is what the graph lacks at a node: the effect of a choice, or whether the goals are met.
 type question struct {

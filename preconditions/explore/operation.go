@@ -60,9 +60,6 @@ func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err 
 		})
 	}
 	s.trace[len(s.trace)-1].answer = err
-	if apiserver.IsUnsupported(err) {
-		p.noteUnsupported(op, err)
-	}
 	if c.fault == Fail || c.fault == LoseReply {
 		obj, err = nil, apierrors.NewTimeoutError("injected by the explorer", 0)
 	}
@@ -80,15 +77,9 @@ var errHalfway = errors.New("no finalizer holds it")
 func (p *process) Watch(action clienttesting.Action) (watch.Interface, error) {
 	err := errors.New("the explorer serves no watches: a rerun of the actor stands for the event")
 	if op := (operation{request: action}); !p.inStep.Load() && p.owns(op) && p.actor.Once {
-		p.noteUnsupported(op, err)
+		p.schedule.tally.unsupported = fmt.Sprintf("%s cannot get past the request %s: %v", p.actor.Name, op.quoted(), err)
 	}
 	return nil, err
-}
-
-func (p *process) noteUnsupported(op operation, err error) {
-	if t := &p.schedule.tally; t.unsupported == "" {
-		t.unsupported = fmt.Sprintf("%s cannot get past the request %s: %v", p.actor.Name, op.quoted(), err)
-	}
 }
 
 // step runs f. answer, if not nil, hands its result to the actor and returns a hash of it.

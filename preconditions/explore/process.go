@@ -21,6 +21,7 @@ type process struct {
 	waiting operation     // what it is about to do
 	line    int           // of its latest step in the trace
 	begun   bool          // whether it has made a step in this pass
+	faulted bool          // whether it has suffered a fault in this pass
 	parked  chan struct{} // closed when it has ended
 	resume  chan choice   // closed to stop it
 
@@ -76,6 +77,7 @@ func (s *schedule) resume(a *actor, c choice) error {
 	if !p.waiting.idle || !p.begun {
 		p.begun, p.line = true, len(s.trace)-1
 	}
+	p.faulted = p.faulted || c.fault != 0
 	s.sight.running.Store(p)
 	p.resume <- c
 	return s.await(a)
@@ -98,9 +100,10 @@ func (s *schedule) await(a *actor) error {
 	p := a.process
 	parked, inTime := s.yielded(p)
 	if !inTime {
+		where := s.sight.runningStack()
 		p.stop()
 		a.process = nil
-		return fmt.Errorf("%w: %s reached no step in %v", ErrBlocked, a.Name, s.Patience)
+		return fmt.Errorf("%w: %s reached no step in %v\n%s", ErrBlocked, a.Name, s.Patience, where)
 	}
 	s.described = 0
 	if parked {
@@ -114,10 +117,7 @@ func (s *schedule) await(a *actor) error {
 	if p.begun {
 		s.trace[p.line].returned = p.err
 	}
-	a.tally.succeeded = a.tally.succeeded || p.err == nil
-	if a.tally.failed == nil {
-		a.tally.failed = p.err
-	}
+	s.notePass(p)
 	a.runsLeft--
 	s.endPass(a, 0)
 	return s.start(a)

@@ -97,7 +97,7 @@ func (e *explorer) confirm(choices []choice, trace []string, verdict error) erro
 	case again != nil && (err == nil) == (verdict == nil) && slices.Equal(again.words(), trace):
 		return verdict
 	}
-	err = fmt.Errorf("%w: these steps went differently a second time", ErrNondeterministic)
+	err = fmt.Errorf("%w: these steps went differently a second time; %s", ErrNondeterministic, usualCauses)
 	return &Failure{Err: err, Trace: trace, Token: formatToken(choices)}
 }
 

@@ -104,6 +104,7 @@ func processFor(ctx context.Context, name string) *process {
 
 // Call is [Step] for an f that tells its actor nothing but its results: it sets no variable of the
 // actor's. Step must assume that the actor has seen all of [World.State], so Call prunes far more.
+// Results are compared with ==, so return a value, not a pointer.
 func Call[T comparable](ctx context.Context, name string, f func() (T, error)) (T, error) {
 	p := processFor(ctx, name)
 	if p == nil {

@@ -169,6 +169,7 @@ func (se *search) study(batch []lesson) error {
 			return err
 		}
 		se.tally.add(l.schedule.tally)
+		se.tally.add(tally{unsupported: l.schedule.server.Refusal()})
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ const (
 	useOwnClient  = "use the client that this pass of Run was given, or make the request inside a Step"
 	useOwnContext = "pass it the context that this pass of Run was given, or one derived from that"
 	useNoRoutine  = "make that goroutine an Actor of its own, or start it and wait for it inside one Step"
-	useNoInformer = "make it an Actor; for an informer's cache, read with resourceVersion \"0\" or through CachedConfig"
+	useNoInformer = "make it an Actor; in place of an informer use CachedConfig, and of an event broadcaster a FakeRecorder"
 )
 
 // A sight notices what goes on behind one player's back. Such a request or step is carried out, so
@@ -145,6 +145,16 @@ func checkForeignContext(op operation) {
 
 func hasLabel(stack, value string) bool {
 	return strings.Contains(stack, fmt.Sprintf("%q:%q", labelKey, value))
+}
+
+// runningStack returns the stack of the actor that is not waiting for its turn.
+func (s *sight) runningStack() string {
+	for _, stack := range allStacks() {
+		if hasLabel(stack, s.actorLabel) && strings.Contains(stack, "explore.asActor") && !strings.Contains(stack, "(*process).park") {
+			return stack
+		}
+	}
+	return ""
 }
 
 // awaitGoroutines waits for all that the actors have started, so that what they do last is noticed too.

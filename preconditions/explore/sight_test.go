@@ -179,7 +179,7 @@ func TestExploreRefusesTheClientOfAnotherPass(t *testing.T) {
 	} {
 		_, err := explore.Run(t.Context(), explore.Scenario{Setup: func(*fakeapi.Server) (explore.World, error) {
 			var kept kubernetes.Interface
-			return explore.World{Goals: holds(), Actors: actors(func(ctx context.Context, client kubernetes.Interface) error {
+			return explore.World{Goals: holds(), Actors: actors(func(ctx context.Context, _ kubernetes.Interface) error {
 				if kept == nil {
 					kept = kubernetes.NewForConfigOrDie(explore.Config(ctx))
 				}

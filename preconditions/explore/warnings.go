@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 )
 
 // A tally is what some schedules say about whether a scenario tests anything.
@@ -18,6 +20,20 @@ type actorTally struct {
 	name      string
 	succeeded bool
 	failed    error // the first
+}
+
+// notePass counts a pass that has returned. One with a fault says nothing of the actor: after a stale
+// NotFound, even a broken reconciler returns nil.
+func (s *schedule) notePass(p *process) {
+	switch t := p.actor.tally; {
+	case meta.IsNoMatchError(p.err):
+		s.tally.unsupported = fmt.Sprintf("%s uses a kind that needs Server.Define in Setup: %v", t.name, p.err)
+	case p.faulted:
+	case p.err == nil:
+		t.succeeded = true
+	case t.failed == nil:
+		t.failed = p.err
+	}
 }
 
 func (t *tally) add(more tally) {

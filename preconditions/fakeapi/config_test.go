@@ -124,7 +124,7 @@ func TestWhatIsNotModelledIsRefusedThroughAConfig(t *testing.T) {
 
 func TestDefineServesAnotherBuiltInKind(t *testing.T) {
 	api := fakeapi.New()
-	require.NoError(t, api.Define(fakeapi.Kind{GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Namespace"), Status: true}))
+	require.NoError(t, api.Define(fakeapi.Kind{GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Namespace")}))
 	namespaces := kubernetes.NewForConfigOrDie(api.Config()).CoreV1().Namespaces()
 
 	created := fixture.Must(namespaces.Create(t.Context(), &corev1.Namespace{ObjectMeta: fixture.Named("ns")}, metav1.CreateOptions{}))
@@ -132,6 +132,14 @@ func TestDefineServesAnotherBuiltInKind(t *testing.T) {
 	fixture.Must(namespaces.UpdateStatus(t.Context(), created, metav1.UpdateOptions{}))
 
 	assert.Equal(t, corev1.NamespaceActive, fixture.Get(namespaces, "ns").Status.Phase)
+}
+
+func TestAPatchCannotChangeTheKind(t *testing.T) {
+	client := dynamic.NewForConfigOrDie(withWidget(t, "w").Config()).Resource(widgets)
+	for _, patch := range []string{`{"kind":"Gadget"}`, `{"apiVersion":"example.com/v2"}`} {
+		_, err := client.Patch(t.Context(), "w", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		assert.ErrorContains(t, err, "changes apiVersion or kind")
+	}
 }
 
 func TestDefineRefusesBadInput(t *testing.T) {

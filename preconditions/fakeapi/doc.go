@@ -21,8 +21,8 @@
 //
 // One suite of tests runs against both this server and kube-apiserver. It covers custom resources,
 // ConfigMap, CSIDriver, CSINode, Event, Lease, Node, PersistentVolume, PersistentVolumeClaim, Pod,
-// Secret, StatefulSet, StorageClass and VolumeAttachment. Other built-in kinds get the general
-// rules, and need [Server.Define] to be reached through a config.
+// Secret, StatefulSet, StorageClass and VolumeAttachment. Other built-in kinds get only the
+// rules that all kinds share, and need [Server.Define] to be reached through a config.
 //
 // # Limits
 //

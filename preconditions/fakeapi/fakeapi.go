@@ -51,7 +51,8 @@ type Kind struct {
 	Status bool
 }
 
-// Define has the server serve one version of a custom resource, or of another built-in kind.
+// Define has the server serve one version of a custom resource, or of another built-in kind, such as
+// Deployment. For a built-in kind only GroupVersionKind is read.
 func (s *Server) Define(k Kind) error {
 	if k.Plural == "" {
 		guessed, _ := meta.UnsafeGuessKindToResource(k.GroupVersionKind)
@@ -63,9 +64,9 @@ func (s *Server) Define(k Kind) error {
 	return nil
 }
 
-// Add stores the objects as they are, status and deletionTimestamp included, without validating
-// them. It sets the resourceVersion of each argument, and the UID of one that has none. After an
-// error it has stored nothing.
+// Add stores objects, or the items of lists, as they are: unvalidated, and with their status and
+// deletionTimestamp. It sets the resourceVersion of each, and the UID of one that has none. After
+// an error it has stored nothing.
 func (s *Server) Add(objects ...runtime.Object) error {
 	if err := s.server().Add(objects...); err != nil {
 		return fmt.Errorf("fakeapi: add: %w", err)

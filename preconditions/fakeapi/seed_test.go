@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/version"
+	fakediscovery "k8s.io/client-go/discovery/fake"
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/internal/fixture"
@@ -53,6 +55,15 @@ func TestAddStoresAnObjectAsItIs(t *testing.T) {
 	assert.Nil(t, fixture.Get(vas, va.Name), "it was being deleted")
 }
 
+func TestNewClientsetTakesWhatTheUsualFakeTakes(t *testing.T) {
+	list := &corev1.NodeList{Items: []corev1.Node{*node("listed")}}
+	client := fakeapi.NewClientset(t, list)
+	client.Discovery().(*fakediscovery.FakeDiscovery).FakedServerVersion = &version.Info{Minor: "31"}
+
+	assert.Equal(t, &list.Items[0], fixture.Get(client.CoreV1().Nodes(), "listed"))
+	assert.Equal(t, "31", fixture.Must(client.Discovery().ServerVersion()).Minor)
+}
+
 func TestAddTakesAnyBuiltInKind(t *testing.T) {
 	set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "plugin"}}
 	client := fakeapi.NewClientset(t, set)
@@ -66,7 +77,8 @@ func TestAddStoresNothingAfterAnError(t *testing.T) {
 	}{
 		{nil, "it is nil"},
 		{(*corev1.Node)(nil), "it is nil"},
-		{&corev1.NodeList{}, "has no metadata"},
+		{&metav1.Status{}, "has no metadata"},
+		{&appsv1.Deployment{ObjectMeta: fixture.Named("web")}, "needs a namespace"},
 		{node(""), "needs a name"},
 		{node("a/b"), "no slash"},
 		{node("good"), "already exists"},
