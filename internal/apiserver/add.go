@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"reflect"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csistate/csistate/internal/object"
 )
 
 // Add stores objects as they are, unchecked, and sets their UIDs and resourceVersions. It stores all or none.
@@ -58,7 +59,7 @@ func (s *Server) Add(objects ...runtime.Object) error {
 
 func (s *Server) copyToAdd(given runtime.Object) (*table, Object, error) {
 	named, ok := given.(Object)
-	if !ok || isNil(given) {
+	if !ok || object.IsNil(given) {
 		return nil, nil, errors.New("it is nil, or has no metadata")
 	}
 	t, err := s.tableFor(named)
@@ -102,19 +103,17 @@ func (s *Server) tableFor(obj Object) (*table, error) {
 	case len(found) > 1:
 		return nil, fmt.Errorf("several groups have the kind %s: set its apiVersion and kind", gvk.Kind)
 	}
-	k := clientsetKinds()[gvk]
+	k := clientsetKind(gvk)
 	if k == nil {
 		return nil, fmt.Errorf("the kind %q is not served: call Define first", gvk.Kind)
 	}
-	t := s.table(k.groupVersionResource())
-	t.kind = k
-	return t, nil
+	return s.table(k.groupVersionResource()), nil
 }
 
 // withoutLists replaces each list by its items.
 func withoutLists(given []runtime.Object) (objects []runtime.Object, _ error) {
 	for _, obj := range given {
-		if isNil(obj) || !meta.IsListType(obj) {
+		if object.IsNil(obj) || !meta.IsListType(obj) {
 			objects = append(objects, obj)
 			continue
 		}
@@ -125,8 +124,4 @@ func withoutLists(given []runtime.Object) (objects []runtime.Object, _ error) {
 		objects = append(objects, items...)
 	}
 	return objects, nil
-}
-
-func isNil(obj runtime.Object) bool {
-	return obj == nil || reflect.ValueOf(obj).Kind() == reflect.Pointer && reflect.ValueOf(obj).IsNil()
 }

@@ -13,8 +13,8 @@ import (
 
 // clientsetKinds is every kind that a clientset can get, with only the general rules. A method such as
 // AppsV1().Deployments(namespace) gives the resource and its scope, and its result the rest.
-var clientsetKinds = sync.OnceValue(func() map[schema.GroupVersionKind]*kind {
-	kinds := map[schema.GroupVersionKind]*kind{}
+var clientsetKinds = sync.OnceValue(func() map[schema.GroupVersionResource]*kind {
+	kinds := map[schema.GroupVersionResource]*kind{}
 	clientset := reflect.TypeFor[kubernetes.Interface]()
 	for i := range clientset.NumMethod() {
 		if clientset.Method(i).Name == "Discovery" {
@@ -23,12 +23,22 @@ var clientsetKinds = sync.OnceValue(func() map[schema.GroupVersionKind]*kind {
 		group := clientset.Method(i).Type.Out(0)
 		for j := range group.NumMethod() {
 			if k := kindOfGetter(group.Method(j)); k != nil {
-				kinds[k.GroupVersionKind] = k
+				kinds[k.groupVersionResource()] = k
 			}
 		}
 	}
 	return kinds
 })
+
+// clientsetKind returns the one of those with this name, or nil.
+func clientsetKind(gvk schema.GroupVersionKind) *kind {
+	for _, k := range clientsetKinds() {
+		if k.GroupVersionKind == gvk {
+			return k
+		}
+	}
+	return nil
+}
 
 func kindOfGetter(getter reflect.Method) *kind {
 	client := getter.Type.Out(0)

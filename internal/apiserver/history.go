@@ -88,13 +88,16 @@ func (s *Server) DoStale(action clienttesting.Action, missed int) (runtime.Objec
 }
 
 func (s *Server) missable(action clienttesting.Action) (changes []change) {
-	log := s.table(action.GetResource()).log
+	t := s.table(action.GetResource())
+	if t == nil {
+		return nil
+	}
 	a, ok := action.(clienttesting.GetActionImpl)
 	if !ok {
-		return log
+		return t.log
 	}
 	key := keyOf(a.Namespace, a.Name)
-	for _, c := range log {
+	for _, c := range t.log {
 		if c.key == key {
 			changes = append(changes, c)
 		}

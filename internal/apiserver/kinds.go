@@ -117,7 +117,7 @@ func newKind(gvk schema.GroupVersionKind, resource string, isNamespaced, withSta
 func (s *Server) Define(gvk schema.GroupVersionKind, resource string, isNamespaced, withStatus bool) error {
 	k := newKind(gvk, resource, isNamespaced, withStatus)
 	if !k.is(custom) {
-		k = clientsetKinds()[gvk]
+		k = clientsetKind(gvk)
 	}
 	problems := slices.Concat(
 		validation.IsDNS1035Label(gvk.Version),
@@ -142,9 +142,6 @@ func (s *Server) Define(gvk schema.GroupVersionKind, resource string, isNamespac
 		}
 	}
 	s.defined = append(s.defined, k)
-	if t := s.tables[k.groupVersionResource()]; t != nil {
-		t.kind = k
-	}
 	return nil
 }
 
@@ -156,10 +153,11 @@ func (s *Server) served() []*kind {
 	return slices.Concat(builtIn, s.defined)
 }
 
-func (s *Server) findKind(matches func(*kind) bool) *kind {
-	kinds := s.served()
-	if i := slices.IndexFunc(kinds, matches); i >= 0 {
-		return kinds[i]
+func (s *Server) servedAt(resource schema.GroupVersionResource) *kind {
+	for _, k := range s.served() {
+		if k.groupVersionResource() == resource {
+			return k
+		}
 	}
 	return nil
 }

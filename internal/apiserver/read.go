@@ -126,9 +126,7 @@ func (s *Server) list(t *table, a clienttesting.ListActionImpl, latest uint64) (
 	if err != nil {
 		return nil, err
 	}
-	listed := *t.kind
-	listed.Kind = a.Kind.Kind // which an empty table may not know
-	list, err := listed.newList()
+	list, err := t.newList()
 	if err != nil {
 		return nil, err
 	}

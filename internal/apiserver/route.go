@@ -54,8 +54,7 @@ func parsePath(path string) (at route) {
 func (s *Server) kindAt(at route) (*kind, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	resource := at.WithResource(at.resource)
-	if k := s.findKind(func(k *kind) bool { return k.groupVersionResource() == resource }); k != nil {
+	if k := s.servedAt(at.WithResource(at.resource)); k != nil {
 		return k, nil
 	}
 	// Not a 404, which a controller would take for a missing object.

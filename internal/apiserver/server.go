@@ -118,6 +118,8 @@ func (s *Server) do(action clienttesting.Action, midDelete func()) (runtime.Obje
 func (s *Server) open(action clienttesting.Action) (*table, error) {
 	s.requests++
 	t := s.table(action.GetResource())
-	t.learnKind(action)
+	if t == nil {
+		return nil, unsupported("the resource " + action.GetResource().Resource)
+	}
 	return t, s.supported(t, action)
 }

@@ -86,8 +86,6 @@ func (s *Server) routed(t *table, action clienttesting.Action) error {
 		return unsupported("the subresource " + subresource)
 	case reads && s.hasEventsOfOtherAPI(t):
 		return unsupported("reading Events through one API group after writing them through the other")
-	case t.Kind == "": // nothing was ever stored here
-		return nil
 	case subresource == "status" && !t.is(hasStatus):
 		return answer(http.StatusNotFound)
 	case subresource == "status" && (verb == "create" || verb == "delete"):

@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	clienttesting "k8s.io/client-go/testing"
 )
 
 // keptChanges is how far back, at least, a watch or a paged list can reach.
@@ -35,30 +34,23 @@ type change struct {
 
 func keyOf(namespace, name string) string { return namespace + "/" + name }
 
+// table returns nil for a resource that is neither served nor known to a clientset.
 func (s *Server) table(resource schema.GroupVersionResource) *table {
 	if t := s.tables[resource]; t != nil {
 		return t
 	}
-	k := s.findKind(func(k *kind) bool { return k.groupVersionResource() == resource })
+	k := s.servedAt(resource)
 	if k == nil {
-		k = &kind{GroupVersionKind: resource.GroupVersion().WithKind(""), resource: resource.Resource}
+		k = clientsetKinds()[resource]
+	}
+	if k == nil {
+		return nil
 	}
 	if s.tables == nil {
 		s.tables = map[schema.GroupVersionResource]*table{}
 	}
 	s.tables[resource] = &table{kind: k, objects: map[string]Object{}}
 	return s.tables[resource]
-}
-
-// learnKind lets a clientset store a built-in kind that the server was not told about.
-func (t *table) learnKind(action clienttesting.Action) {
-	a, ok := action.(clienttesting.CreateAction) // an update, too
-	if !ok || t.Kind != "" || a.GetObject() == nil || a.GetSubresource() != "" && a.GetSubresource() != "status" {
-		return
-	}
-	if k := clientsetKinds()[groupVersionKindOf(a.GetObject())]; k != nil && k.resource == t.resource {
-		t.kind = k
-	}
 }
 
 func (t *table) get(key string) (Object, error) {

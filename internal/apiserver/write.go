@@ -39,7 +39,7 @@ func (s *Server) write(t *table, key string, r request, decide func() (outcome, 
 
 func (s *Server) create(t *table, a clienttesting.CreateActionImpl) (Object, error) {
 	sent, ok := a.Object.(Object)
-	if !ok || t.Kind == "" {
+	if !ok {
 		return nil, unsupported(fmt.Sprintf("%T", a.Object))
 	}
 	name, body := sent.GetName(), encode(sent)
@@ -79,7 +79,7 @@ func (s *Server) insert(t *table, obj Object) (outcome, error) {
 
 func (s *Server) update(t *table, a clienttesting.UpdateActionImpl) (Object, error) {
 	sent, ok := a.Object.(Object)
-	if !ok || t.Kind == "" {
+	if !ok {
 		return nil, unsupported(fmt.Sprintf("%T", a.Object))
 	}
 	key, body := keyOf(a.Namespace, sent.GetName()), encode(sent)

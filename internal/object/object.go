@@ -9,7 +9,7 @@ import (
 )
 
 // IsNil reports whether obj is nil or a nil pointer.
-func IsNil(obj metav1.Object) bool {
+func IsNil[T any](obj T) bool {
 	v := reflect.ValueOf(obj)
 	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }

@@ -1,10 +1,12 @@
 package fakeapi_test
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -84,6 +86,37 @@ func TestWhatIsNotModelledIsRefused(t *testing.T) {
 		assert.ErrorContains(t, err, "support")
 	}
 	assert.NotNil(t, fixture.Get(nodes, "node"))
+}
+
+func TestTheClientsetListsEveryKind(t *testing.T) {
+	client, listed := reflect.ValueOf(fakeapi.New().Client()), 0
+	groups := reflect.TypeFor[kubernetes.Interface]()
+	for i := range groups.NumMethod() {
+		if groups.Method(i).Name == "Discovery" {
+			continue
+		}
+		group := client.MethodByName(groups.Method(i).Name).Call(nil)[0]
+		for j := range group.NumMethod() {
+			getter := group.Method(j)
+			if _, ok := getter.Type().Out(0).MethodByName("List"); !ok {
+				continue
+			}
+			namespace := []reflect.Value{reflect.ValueOf("ns")}[:getter.Type().NumIn()]
+			list := getter.Call(namespace)[0].MethodByName("List")
+
+			results := list.Call([]reflect.Value{reflect.ValueOf(t.Context()), reflect.ValueOf(metav1.ListOptions{})})
+
+			assert.Nil(t, results[1].Interface(), "%v", getter.Type().Out(0))
+			listed++
+		}
+	}
+	assert.Greater(t, listed, 100)
+}
+
+func TestAResourceThatNoServerStoresIsRefused(t *testing.T) {
+	reviews := fakeapi.New().Client().AuthenticationV1().TokenReviews()
+	_, err := reviews.Create(t.Context(), &authenticationv1.TokenReview{}, metav1.CreateOptions{})
+	assert.ErrorContains(t, err, "fakeapi does not support the resource tokenreviews")
 }
 
 func TestCallersShareNoMemoryWithTheServer(t *testing.T) {
