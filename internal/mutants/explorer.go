@@ -19,6 +19,12 @@ func explorerGuards() []mutant {
 		{"a cached config", dir + "config.go", "Config(cached{p})", "Config(p)"},
 		{"a warning fails the test", dir + "check.go", `case result.Warnings != "":`, "case false:"},
 		{"a pass with a fault is no success", dir + "warnings.go", "case p.faulted:", "case false:"},
+		{"a kind that was not defined", dir + "warnings.go", "case meta.IsNoMatchError(p.err):", "case false && meta.IsNoMatchError(p.err):"},
+		off("no actor writes", dir+"warnings.go", "!t.wrote"),
+		cut("a refusal in the transport", "internal/apiserver/transport.go", "t.server.noteRefusal(err)"),
+		{"the stack of a blocked actor", dir + "process.go", "s.sight.runningStack()", `""`},
+		{"a time in an annotation", "internal/apiserver/freeze.go", "= r.freezeText(value)", "= value"},
+		{"a batch is the same on any number of workers", dir + "search.go", "16+se.played/32", "4*len(se.players)"},
 		{"a panic on another worker", dir + "lesson.go", "e.repeat()", "_ = e"},
 	}
 }

@@ -11,5 +11,8 @@ func off(name, file, condition string) mutant {
 func cut(name, file, code string) mutant { return mutant{name, file, code, ""} }
 
 func mutants() []mutant {
-	return slices.Concat(preconditionsGuards(), explorerGuards(), csinodeGuards(), attachGuards(), resizeGuards(), claimsGuards())
+	return slices.Concat(
+		preconditionsGuards(), fakeAPIGuards(), explorerGuards(),
+		csinodeGuards(), attachGuards(), resizeGuards(), claimsGuards(),
+	)
 }

@@ -58,7 +58,7 @@ func (m mutant) tests() string {
 	case "internal/mergepatch", "internal/object", "internal/stopwatch":
 		return "./preconditions"
 	case "internal/apiserver":
-		return "./preconditions/explore"
+		return "./preconditions/..."
 	case "internal/csi":
 		return "./attach"
 	default:

@@ -3,6 +3,7 @@ package fakeapi_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,6 +69,7 @@ func TestAnInformerFollowsACustomResource(t *testing.T) {
 	}))
 
 	factory.Start(t.Context().Done())
+	require.Eventually(t, factory.ForResource(widgets).Informer().HasSynced, 30*time.Second, 10*time.Millisecond)
 	assert.Equal(t, "added before", <-events)
 	fixture.Must(client.Resource(widgets).Create(t.Context(), newWidget("after"), metav1.CreateOptions{}))
 	assert.Equal(t, "added after", <-events)
