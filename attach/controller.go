@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -31,7 +30,7 @@ type ControllerClient interface {
 // Give ctx a deadline. [ErrInUse] changes nothing. After any other error the volume may be
 // attached: call Attach again, or [Tracker.Detach].
 //
-// A pv is multi-node if it has the access mode ReadWriteMany or ReadOnlyMany.
+// Only a pv that is [MultiNode] goes to a second node.
 //
 // RBAC: create, get, list, watch and delete on volumeattachments; get on nodes; patch on nodes/status.
 func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeClient, pv *corev1.PersistentVolume, node string) error {
@@ -45,11 +44,10 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 		return fmt.Errorf("PersistentVolume %q belongs to the driver %q, not %q", pv.Name, pv.Spec.CSI.Driver, t.driver)
 	}
 	at := Attachment{Handle: pv.Spec.CSI.VolumeHandle, Node: node}
-	multiNode := slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(pv.Spec.AccessModes, corev1.ReadOnlyMany)
 	if err := t.verify(ctx, vas, nodes, at); err != nil {
 		return err
 	}
-	if err := t.BeginAttach(at, multiNode); err != nil {
+	if err := t.BeginAttach(at, MultiNode(pv.Spec.AccessModes)); err != nil {
 		return err
 	}
 	var err error

@@ -17,11 +17,11 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// A ConfigMap has one of these labels, with the driver's name.
-const (
-	driverLabel = "csistate/claims-of"
-	emptyLabel  = "csistate/no-claims-of"
-)
+// ConfigMapLabel is the label of each ConfigMap that has claims. Its value is the driver's name.
+const ConfigMapLabel = "csistate/claims-of"
+
+// emptyLabel takes its place on a ConfigMap that a finalizer keeps after its last claim.
+const emptyLabel = "csistate/no-claims-of"
 
 // ConfigMapClient is the part of a ConfigMap client that needs the RBAC verbs get, list, watch,
 // create, patch and delete.
@@ -53,6 +53,15 @@ func NewConfigMapStore(configMaps ConfigMapClient, driver string) (Store, error)
 	return &configMapStore{client: configMaps, driver: driver}, nil
 }
 
+// ReadConfigMap returns the record in a ConfigMap that has the [ConfigMapLabel], for a tool that inspects
+// the claims of any driver. It makes no request. The error for a damaged record wraps [ErrUnreadable].
+func ReadConfigMap(cm *corev1.ConfigMap) (Record, error) {
+	if cm == nil || cm.Labels[ConfigMapLabel] == "" {
+		return Record{}, fmt.Errorf("the ConfigMap is nil or lacks the label %s", ConfigMapLabel)
+	}
+	return (&configMapStore{driver: cm.Labels[ConfigMapLabel]}).record(cm)
+}
+
 type configMapStore struct {
 	client ConfigMapClient
 	driver string
@@ -64,7 +73,7 @@ func (s *configMapStore) name(volume string) string {
 	return "csi-claims-" + hex.EncodeToString(sum[:])
 }
 
-func (s *configMapStore) selector() string { return driverLabel + "=" + s.driver }
+func (s *configMapStore) selector() string { return ConfigMapLabel + "=" + s.driver }
 
 // record reads a ConfigMap. One that was emptied counts as none, and so has no version.
 func (s *configMapStore) record(cm *corev1.ConfigMap) (Record, error) {

@@ -133,7 +133,7 @@ func (s *configMapStore) write(ctx context.Context, old version, r Record) (vers
 	cm := s.object(r.Volume, old)
 	name := cm.Name
 	cm.Data = data
-	cm.Labels = map[string]string{driverLabel: s.driver}
+	cm.Labels = map[string]string{ConfigMapLabel: s.driver}
 	if len(r.Claims) == 0 {
 		cm.Labels = map[string]string{emptyLabel: s.driver}
 	}
@@ -142,15 +142,15 @@ func (s *configMapStore) write(ctx context.Context, old version, r Record) (vers
 	} else {
 		// These differ from any value, so the patch sets each of them or removes it.
 		before := s.object(r.Volume, old)
-		before.Labels = map[string]string{driverLabel: "", emptyLabel: ""}
+		before.Labels = map[string]string{ConfigMapLabel: "", emptyLabel: ""}
 		before.Data = map[string]string{ledgerKey: ""}
 		cm, err = preconditions.Patch(ctx, s.client, before, cm)
 	}
 	switch {
 	case err != nil:
 		return version{}, object.About(name, err) // on a create, NotFound is about the namespace
-	case len(r.Claims) > 0 && cm.Labels[driverLabel] != s.driver: // no pass would find the record
-		return version{}, object.Undone(cm, "the label "+driverLabel)
+	case len(r.Claims) > 0 && cm.Labels[ConfigMapLabel] != s.driver: // no pass would find the record
+		return version{}, object.Undone(cm, "the label "+ConfigMapLabel)
 	case cm.Data[recordKey] != data[recordKey], cm.Data[ledgerKey] != data[ledgerKey]:
 		return version{}, object.Undone(cm, "the record")
 	}

@@ -77,6 +77,22 @@ func TestFormatVersion1(t *testing.T) {
 }
 
 // testdata/v1-ledger.json is what a Ledger stores in format version 1. It must never change either.
+func TestReadConfigMap(t *testing.T) {
+	cm := golden(t)
+	record, err := claims.ReadConfigMap(cm)
+	require.NoError(t, err)
+	assert.Equal(t, goldenClaims(), record.Claims)
+
+	cm.Labels[claims.ConfigMapLabel] = "other.example.com"
+	_, err = claims.ReadConfigMap(cm)
+	require.ErrorIs(t, err, claims.ErrUnreadable)
+
+	_, err = claims.ReadConfigMap(&corev1.ConfigMap{})
+	require.ErrorContains(t, err, "lacks the label")
+	_, err = claims.ReadConfigMap(nil)
+	require.Error(t, err)
+}
+
 func TestALedgersRecord(t *testing.T) {
 	var want corev1.ConfigMap
 	client, lost := fakeapi.New().Client(), errors.New("no answer")

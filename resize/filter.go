@@ -23,15 +23,23 @@ func NeedsSync(old, updated *corev1.PersistentVolumeClaim) bool {
 	for _, capacity := range []resource.Quantity{
 		{}, updated.Spec.Resources.Requests[storage], old.Status.AllocatedResources[storage], updated.Status.AllocatedResources[storage],
 	} {
-		pv := &corev1.PersistentVolume{
-			ObjectMeta: metav1.ObjectMeta{Name: updated.Spec.VolumeName},
-			Spec:       corev1.PersistentVolumeSpec{ClaimRef: &corev1.ObjectReference{UID: updated.UID}, Capacity: corev1.ResourceList{storage: capacity}},
-		}
+		pv := volumeBoundTo(updated, capacity)
 		if plansChange(old, pv, updated, pv) {
 			return true
 		}
 	}
 	return false
+}
+
+// volumeBoundTo returns a PV that stands in for the real one in a plan.
+func volumeBoundTo(pvc *corev1.PersistentVolumeClaim, capacity resource.Quantity) *corev1.PersistentVolume {
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: pvc.Spec.VolumeName},
+		Spec: corev1.PersistentVolumeSpec{
+			ClaimRef: &corev1.ObjectReference{UID: pvc.UID},
+			Capacity: corev1.ResourceList{storage: capacity},
+		},
+	}
 }
 
 func isNews(old, updated *corev1.PersistentVolumeClaim) bool {

@@ -4,20 +4,38 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+const uniqueNamePrefix = "kubernetes.io/csi/"
+
 // UniqueName returns the name that a Node's status has for a volume.
 func UniqueName(driver, handle string) corev1.UniqueVolumeName {
-	return corev1.UniqueVolumeName("kubernetes.io/csi/" + driver + "^" + handle)
+	return corev1.UniqueVolumeName(uniqueNamePrefix + driver + "^" + handle)
 }
 
-// InUse reports whether a volume may be mounted on node. It is not if node is nil, or has the
+// ParseUniqueName is the inverse of UniqueName. It is false for a volume that is not a CSI one.
+func ParseUniqueName(name corev1.UniqueVolumeName) (driver, handle string, ok bool) {
+	rest, isCSI := strings.CutPrefix(string(name), uniqueNamePrefix)
+	driver, handle, ok = strings.Cut(rest, "^")
+	return driver, handle, isCSI && ok
+}
+
+// VolumesInUse returns the volumes that may be mounted on node. There are none if node is nil, or has the
 // out-of-service taint: an operator has then declared it shut down, and its status is stale.
+func VolumesInUse(node *corev1.Node) []corev1.UniqueVolumeName {
+	if node == nil || outOfService(node) {
+		return nil
+	}
+	return node.Status.VolumesInUse
+}
+
+// InUse reports whether a volume may be mounted on node.
 func InUse(node *corev1.Node, volume corev1.UniqueVolumeName) bool {
-	return node != nil && !outOfService(node) && slices.Contains(node.Status.VolumesInUse, volume)
+	return slices.Contains(VolumesInUse(node), volume)
 }
 
 func outOfService(node *corev1.Node) bool {

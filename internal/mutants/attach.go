@@ -61,7 +61,7 @@ func attachGuards() []mutant {
 		{"one report at a time", "attach/controller_tracker.go", "make(chan struct{}, 1)", "make(chan struct{}, 9)"},
 		off("keeping a single-node volume from other nodes", "attach/controller_tracker.go", "elsewhere > 0"),
 		off("the check of volumesInUse", "attach/controller.go", "csi.InUse(node, t.uniqueName(at.Handle))"),
-		cut("the out-of-service taint", "internal/csi/node.go", " && !outOfService(node)"),
+		cut("the out-of-service taint", "internal/csi/node.go", " || outOfService(node)"),
 		{"verifying an attached volume", "attach/controller.go", "t.verify(ctx, vas, nodes, at)", "error(nil)"},
 		off("replacing an attachment that cannot finish", "attach/controller.go", "errors.Is(err, ErrOtherSource)"),
 		{"creating again when the old object has just gone", "attach/controller_create.go", "; !preconditions.IsGone(err) {", "; true {"},

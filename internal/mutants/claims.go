@@ -16,7 +16,7 @@ func claimStoreGuards() []mutant {
 		off("a newer format is left alone", "claims/format.go", "s.Version > formatVersion"),
 		cut("room for every release", "claims/format.go", "size += len(`,\"release\":\"\"`) + idLength"),
 		{"the ledger's attributes stay out of the record", "claims/format.go", "= c.ownAttributes()", "= c.Attributes"},
-		off("the label in the reply", "claims/configmap_put.go", "cm.Labels[driverLabel] != s.driver"),
+		off("the label in the reply", "claims/configmap_put.go", "cm.Labels[ConfigMapLabel] != s.driver"),
 		off("the record in the reply", "claims/configmap_put.go", "cm.Data[recordKey] != data[recordKey]"),
 		off("the ledger's attributes in the reply", "claims/configmap_put.go", "cm.Data[ledgerKey] != data[ledgerKey]"),
 		cut("no delete under a finalizer", "claims/configmap_put.go", ` && old.state == ""`),
