@@ -1,0 +1,201 @@
+package main
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
+	"github.com/csistate/csistate/internal/fixture"
+)
+
+func TestAHealthyClusterHasNoFinding(t *testing.T) {
+	c := healthyCluster()
+	assert.Equal(t, outcome{stdout: "Nothing is wrong.\n"}, plugin(t, c.json(), "check", "-f", "-"))
+
+	for name, edit := range map[string]func(*cluster){
+		"a shared volume is on two nodes": func(c *cluster) {
+			c.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+			c.attach("disk", c.n2)
+		},
+		"a PV keeps the finalizer after its detach": func(c *cluster) {
+			c.stop()
+			c.remove(c.va)
+		},
+		"a PV that is being deleted is still attached": func(c *cluster) { c.pv.DeletionTimestamp = &longAgo },
+		"a driver has no ControllerPublishVolume":      func(c *cluster) { c.va.Finalizers, c.va.Annotations = nil, nil },
+		"an in-tree PV is migrated": func(c *cluster) {
+			c.pv.Spec.CSI = nil
+			c.pv.Annotations = map[string]string{"pv.kubernetes.io/migrated-to": fixture.Driver}
+		},
+		"a volume is inline": func(c *cluster) {
+			c.va.Spec.Source.PersistentVolumeName, c.va.Spec.Source.InlineVolumeSpec = nil, &c.pv.Spec
+			c.remove(c.pv)
+		},
+		"a Node that is out of service has a stale volumesInUse": func(c *cluster) {
+			c.n2.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}
+			c.n2.Status.VolumesInUse = []corev1.UniqueVolumeName{uniqueName("disk")}
+		},
+		"a Node lists a volume that is not a CSI one": func(c *cluster) {
+			c.n2.Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/iscsi/portal:lun"}}
+		},
+		"a PVC is not bound yet": func(c *cluster) { c.pvc.Status = corev1.PersistentVolumeClaimStatus{Phase: "Pending"} },
+		"a claim's holder lives": func(c *cluster) { c.claim(t, claims.Claim{Holder: c.podHolder()}) },
+		"a claim's holder is of a kind that cannot be checked": func(c *cluster) {
+			c.claim(t, claims.Claim{Holder: claims.Holder{Kind: "VirtualMachine", Name: "a"}})
+		},
+		"an old claim is released in a detach that has just begun": func(c *cluster) {
+			c.claim(t, claims.Claim{Holder: c.podHolder(), Checkpoint: claims.NodeDetached, Release: "1"})
+			c.terminate(metav1.NewTime(now))
+		},
+	} {
+		c := healthyCluster()
+		edit(c)
+		assert.Empty(t, c.check(t).Findings, name)
+	}
+}
+
+func TestEachFaultIsFoundOnceItIsOldEnough(t *testing.T) {
+	found := sets.New[diagnose.ID]()
+	for _, f := range faults(t) {
+		t.Run(f.name, func(t *testing.T) {
+			c := healthyCluster()
+			f.make(c, metav1.NewTime(now.Add(-6*time.Minute)))
+			report := c.check(t)
+			require.Equal(t, []diagnose.ID{f.want}, idsOf(report))
+			found.Insert(f.want)
+
+			finding := report.Findings[0]
+			assert.True(t, strings.HasSuffix(finding.Cause, "."), finding.Cause)
+			assert.NotEmpty(t, finding.Component)
+			assert.NotEmpty(t, finding.Next)
+			assert.NotContains(t, plugin(t, c.json(), "check", "-f", "-", atNow).stdout, "healthy")
+
+			assert.Equal(t, plugin(t, c.json(), "check", "-f", "-"), plugin(t, asYAML(c.json()), "check", "-f", "-"))
+			assert.Equal(t, f.ageless, len(c.check(t, "--older-than=7m").Findings) > 0)
+		})
+	}
+	assert.ElementsMatch(t, slices.Collect(maps.Keys(diagnose.Checks)), found.UnsortedList())
+}
+
+func TestAKindThatTheDumpLacksIsUnknown(t *testing.T) {
+	kinds := []snapshot.Kind{
+		snapshot.Pod, snapshot.PersistentVolumeClaim, snapshot.PersistentVolume, snapshot.VolumeAttachment,
+		snapshot.Node, snapshot.CSINode, snapshot.ConfigMap,
+	}
+	for _, kind := range kinds {
+		c := healthyCluster()
+		c.claim(t, claims.Claim{Holder: c.podHolder()})
+		c.pv.DeletionTimestamp = &longAgo
+		c.removeKind(string(kind))
+		report := c.check(t)
+		assert.Empty(t, report.Findings, kind)
+		require.Len(t, report.Skipped, 1, kind)
+		assert.Equal(t, kind, report.Skipped[0].Kind)
+	}
+}
+
+func TestAnEmptyTypedListIsNotUnknown(t *testing.T) {
+	c := healthyCluster()
+	c.removeKind("Node")
+	result := plugin(t, c.json()+`{"kind":"NodeList","apiVersion":"v1","items":[]}`, "check", "-f", "-")
+	assert.Contains(t, result.stdout, diagnose.AttachmentNodeGone)
+}
+
+func TestADumpWithNothingToCheckIsAnError(t *testing.T) {
+	result := plugin(t, `{"apiVersion":"v1","items":[],"kind":"List"}`, "check", "-f", "-")
+	assert.Equal(t, exitError, result.code)
+	assert.Equal(t, "error: nothing could be checked\n", result.stderr)
+	assert.Contains(t, result.stdout, "Skipped for lack of Nodes (the dump has none)")
+}
+
+func TestANamespaceHidesOtherPodsAndPVCs(t *testing.T) {
+	c := healthyCluster()
+	c.expand("ControllerResizeInfeasible", "ControllerResizeError", longAgo)
+	c.claim(t, claims.Claim{Holder: c.podHolder()})
+	assert.Len(t, c.check(t, "-n", fixture.Namespace).Findings, 1)
+	assert.Len(t, c.check(t, "-n", "other", "-A").Findings, 1)
+
+	report := c.check(t, "-n", "other")
+	assert.Empty(t, report.Findings, "a Pod that was not looked for is not gone")
+	require.Len(t, report.Skipped, 1)
+	assert.Equal(t, []diagnose.ID{diagnose.ClaimHolderGone}, report.Skipped[0].Checks)
+}
+
+func TestADeadNodeGetsTheTaintAsItsNextStep(t *testing.T) {
+	c := healthyCluster()
+	c.movePod(longAgo)
+	assert.Empty(t, c.check(t).Findings[0].Command, "a Node that is Ready may be writing")
+
+	c.n1.Status.Conditions[0].Status = corev1.ConditionUnknown
+	assert.Equal(t, "kubectl taint node/n1 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute --context=prod",
+		c.check(t, "--context=prod").Findings[0].Command)
+}
+
+func TestAPVIsNotRepairableWhileItsVolumeMayBeAttached(t *testing.T) {
+	repairable := func(edit func(*cluster)) bool {
+		c := healthyCluster()
+		c.stop()
+		c.remove(c.va)
+		c.pv.DeletionTimestamp = &longAgo
+		edit(c)
+		report := c.check(t)
+		require.Contains(t, idsOf(report), diagnose.PVFinalizerUnused)
+		return slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool { return f.Repairable })
+	}
+	assert.True(t, repairable(func(*cluster) {}))
+	assert.False(t, repairable(func(c *cluster) { c.n2.Status.VolumesInUse = append(c.n2.Status.VolumesInUse, uniqueName("disk")) }))
+	assert.False(t, repairable(func(c *cluster) { c.claim(t, claims.Claim{Holder: claims.Holder{Kind: "Job", Name: "a"}}) }))
+	assert.False(t, repairable(func(c *cluster) { c.removeKind("Node") }))
+}
+
+func TestAnOldDumpSaysThatItsWorkMayHaveBeenInProgress(t *testing.T) {
+	c := healthyCluster()
+	c.terminate(metav1.NewTime(now))
+	result := plugin(t, c.json(), "check", "-f", "-")
+	assert.Equal(t, exitFaults, result.code)
+	assert.Contains(t, result.stderr, atNow)
+	assert.Empty(t, c.check(t).Findings)
+}
+
+func TestBadArgumentsAreRefused(t *testing.T) {
+	for args, want := range map[string]string{
+		"check -f " + sample + " -o wide":          "--output must be json or yaml",
+		"check -f " + sample + " --older-than=-1s": "must not be negative",
+		"check -f " + sample + " extra":            "unknown command",
+		"check " + atNow:                           "needs --filename",
+		"explain":                                  "takes one KIND/NAME",
+		"explain db-0":                             "not of the form KIND/NAME",
+		"explain service/db":                       "not one of pod, pvc, pv, volumeattachment, node",
+		"explain pod/none -f " + sample:            "Pod none not found",
+		"repair va/csi-1":                          "pass --backend-detached",
+		"repair --backend-detached":                "needs the name of each VolumeAttachment",
+		"repair -f " + sample:                      "unknown shorthand flag",
+	} {
+		result := plugin(t, "", append(strings.Fields(args), "--kubeconfig=testdata/none")...)
+		assert.Equal(t, exitError, result.code, args)
+		assert.Contains(t, result.stderr, want, args)
+	}
+}
+
+func TestTheDocsShowTheRealOutput(t *testing.T) {
+	doc := func(name string) string { return string(fixture.Must(os.ReadFile("../../../" + name))) }
+	check := plugin(t, "", "check", "-f", sample)
+	assert.Empty(t, check.stderr)
+	assert.Contains(t, doc("README.md"), "```text\n"+check.stdout+"```\n")
+	assert.Contains(t, doc("docs/plugin.md"), "```text\n"+plugin(t, "", "explain", "pod/db-0", "-f", sample).stdout+"```\n")
+	for id, check := range diagnose.Checks {
+		assert.Contains(t, doc("docs/findings.md"), "| `"+string(id)+"` | "+string(check.Severity)+" |")
+	}
+}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
+	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+const sample = "testdata/stuck.yaml"
+
+// An outcome is what a run of the plugin shows.
+type outcome struct {
+	code           int
+	stdout, stderr string
+}
+
+func plugin(t testing.TB, stdin string, args ...string) outcome {
+	var stdout, stderr bytes.Buffer
+	code := run(t.Context(), args, genericiooptions.IOStreams{In: strings.NewReader(stdin), Out: &stdout, ErrOut: &stderr})
+	return outcome{code: code, stdout: stdout.String(), stderr: stderr.String()}
+}
+
+var (
+	now     = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	longAgo = metav1.NewTime(now.Add(-24 * time.Hour))
+	atNow   = "--at=" + now.Format(time.RFC3339)
+)
+
+// A cluster has the Pod db on the Node n1, with the PVC data and the PV disk attached, and a spare Node n2.
+// Another volume is attached to n1, so that no kind is empty when a test takes an object away.
+type cluster struct {
+	pod      *corev1.Pod
+	pvc      *corev1.PersistentVolumeClaim
+	pv       *corev1.PersistentVolume
+	va       *storagev1.VolumeAttachment
+	n1, n2   *corev1.Node
+	csiNode  *storagev1.CSINode // of n1
+	csiNode2 *storagev1.CSINode
+	objects  []runtime.Object
+}
+
+func healthyCluster() *cluster {
+	c := &cluster{}
+	c.n1, c.csiNode = c.addNode("n1")
+	c.n2, c.csiNode2 = c.addNode("n2")
+	c.pod, c.pvc, c.pv, c.va = c.addWorkload("db", "data", "disk", c.n1)
+	c.addWorkload("healthy-pod", "healthy-pvc", "healthy-pv", c.n1)
+	c.add(&corev1.ConfigMap{ObjectMeta: meta(fixture.Namespace, "healthy-settings")})
+	c.add(&storagev1.VolumeAttributesClass{ObjectMeta: meta("", "gold")})
+	return c
+}
+
+func meta(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: namespace, Name: name, UID: types.UID("uid-" + name), ResourceVersion: "7", CreationTimestamp: longAgo,
+	}
+}
+
+func (c *cluster) add(objects ...runtime.Object) { c.objects = append(c.objects, objects...) }
+
+func (c *cluster) remove(objects ...runtime.Object) {
+	c.objects = slices.DeleteFunc(c.objects, func(obj runtime.Object) bool { return slices.Contains(objects, obj) })
+}
+
+func (c *cluster) removeKind(kind string) {
+	c.objects = slices.DeleteFunc(c.objects, func(obj runtime.Object) bool { return typed(obj) == kind })
+}
+
+func (c *cluster) addNode(name string) (*corev1.Node, *storagev1.CSINode) {
+	node := &corev1.Node{ObjectMeta: meta("", name)}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
+	csiNode.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: name, UID: node.UID}}
+	csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: fixture.Driver, NodeID: "id-" + name}}
+	c.add(node, csiNode)
+	return node, csiNode
+}
+
+func (c *cluster) addWorkload(podName, pvcName, pvName string, node *corev1.Node) (*corev1.Pod, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume, *storagev1.VolumeAttachment) {
+	pod := fixture.NewPod(podName, node.Name, pvcName)
+	pod.ObjectMeta, pod.Status.Phase = meta(fixture.Namespace, podName), corev1.PodRunning
+
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: meta(fixture.Namespace, pvcName)}
+	pvc.Spec.VolumeName, pvc.Spec.Resources.Requests = pvName, fixture.Storage("1Gi")
+	pvc.Status.Phase, pvc.Status.Capacity = corev1.ClaimBound, fixture.Storage("1Gi")
+
+	pv := &corev1.PersistentVolume{ObjectMeta: meta("", pvName), Spec: fixture.VolumeSpec(pvName)}
+	pv.Finalizers, pv.Status.Phase = []string{fixture.Finalizer}, corev1.VolumeBound
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID}
+	c.add(pod, pvc, pv)
+	return pod, pvc, pv, c.attach(pvName, node)
+}
+
+// attach attaches and mounts a PV whose handle is its name.
+func (c *cluster) attach(pv string, node *corev1.Node) *storagev1.VolumeAttachment {
+	va := fixture.NewAttachment("", pv, node.Name)
+	va.ObjectMeta = meta("", attach.Name(fixture.Driver, pv, node.Name))
+	va.Finalizers, va.Status.Attached = []string{fixture.Finalizer}, true
+	va.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": "id-" + node.Name}
+	node.Status.VolumesAttached = append(node.Status.VolumesAttached, corev1.AttachedVolume{Name: uniqueName(pv)})
+	node.Status.VolumesInUse = append(node.Status.VolumesInUse, uniqueName(pv))
+	c.add(va)
+	return va
+}
+
+func uniqueName(handle string) corev1.UniqueVolumeName {
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + fixture.Driver + "^" + handle)
+}
+
+// unmount and unlist take disk out of n1's volumesInUse and volumesAttached.
+func (c *cluster) unmount() { c.n1.Status.VolumesInUse = c.n1.Status.VolumesInUse[1:] }
+func (c *cluster) unlist()  { c.n1.Status.VolumesAttached = c.n1.Status.VolumesAttached[1:] }
+
+// stop does all that comes before the deletion of the VolumeAttachment.
+func (c *cluster) stop() {
+	c.remove(c.pod)
+	c.unmount()
+	c.unlist()
+}
+
+// claim adds the ConfigMap that the library writes for a claim on disk.
+func (c *cluster) claim(t testing.TB, claim claims.Claim) *corev1.ConfigMap {
+	configMaps := fakeapi.NewClientset(t).CoreV1().ConfigMaps("storage")
+	store := fixture.Must(claims.NewConfigMapStore(configMaps, fixture.Driver))
+	claim.Node, claim.NodeID = "n1", "id-n1"
+	fixture.Must(store.Put(t.Context(), claims.Record{Volume: "disk", Claims: []claims.Claim{claim}}))
+	cm := &fixture.Must(configMaps.List(t.Context(), metav1.ListOptions{})).Items[0]
+	cm.CreationTimestamp = longAgo
+	c.add(cm)
+	return cm
+}
+
+func (c *cluster) podHolder() claims.Holder {
+	return claims.Holder{Kind: "Pod", Namespace: c.pod.Namespace, Name: c.pod.Name, UID: c.pod.UID}
+}
+
+// written makes obj show a write, as it does on a server.
+func written(obj metav1.Object, at metav1.Time) {
+	obj.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: "test", Time: &at}})
+}
+
+// typed gives obj its apiVersion and kind, and returns the kind.
+func typed(obj runtime.Object) string {
+	kinds, _, err := scheme.Scheme.ObjectKinds(obj)
+	fixture.Check(err)
+	obj.GetObjectKind().SetGroupVersionKind(kinds[0])
+	return kinds[0].Kind
+}
+
+// json returns what kubectl get -o json would print.
+func (c *cluster) json() string {
+	for _, obj := range c.objects {
+		typed(obj)
+	}
+	return string(fixture.Must(json.MarshalIndent(struct {
+		APIVersion string           `json:"apiVersion"`
+		Items      []runtime.Object `json:"items"`
+		Kind       string           `json:"kind"`
+	}{APIVersion: "v1", Items: c.objects, Kind: "List"}, "", "    ")))
+}
+
+func (c *cluster) check(t testing.TB, args ...string) (report diagnose.Report) {
+	t.Helper()
+	result := plugin(t, c.json(), append([]string{"check", "-f", "-", "-o", "json", atNow}, args...)...)
+	require.Empty(t, result.stderr)
+	require.NoError(t, json.Unmarshal([]byte(result.stdout), &report))
+	require.Equal(t, min(len(report.Findings), 1), result.code)
+	return report
+}
+
+func idsOf(report diagnose.Report) (ids []diagnose.ID) {
+	for _, f := range report.Findings {
+		ids = append(ids, f.ID)
+	}
+	return ids
+}

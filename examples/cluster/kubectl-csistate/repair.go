@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/repair"
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
+)
+
+var repairable = []snapshot.Kind{snapshot.CSINode, snapshot.PersistentVolume, snapshot.VolumeAttachment}
+
+type repairOptions struct {
+	*options
+	repair.Request
+	dryRun, yes bool
+}
+
+func repairCommand(shared *options) *cobra.Command {
+	o := &repairOptions{options: shared}
+	cmd := &cobra.Command{
+		Use:   "repair [KIND/NAME...]",
+		Short: "Make the repairs that are safe from the API alone",
+		Long: "Replace each CSINode that an earlier Node owns, and release each PV that nothing uses, or only those named.\n" +
+			"It shows the plan and asks. An object that changes meanwhile is left alone.\n" +
+			"It exits with 0 if all of the plan was done, 1 if not, and 2 if it could not make a plan.",
+		Example: "  kubectl csistate repair --dry-run\n" +
+			"  kubectl csistate repair csinode/worker-1\n" +
+			"  kubectl csistate repair volumeattachment/csi-0a1b --backend-detached",
+		ValidArgsFunction: o.completeObjects(repairable),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if o.Targets, err = parseTargets(args, repairable); err != nil {
+				return err
+			}
+			return o.repair(cmd.Context())
+		},
+	}
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Show the plan, and change nothing.")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask.")
+	cmd.Flags().BoolVar(&o.BackendDetached, "backend-detached", false,
+		"State that the storage system has detached each named VolumeAttachment, so that its finalizer may go.")
+	return cmd
+}
+
+// repairResult is the output of the command.
+type repairResult struct {
+	Repairs []repair.Step `json:"repairs"`
+}
+
+func (o *repairOptions) repair(ctx context.Context) error {
+	if err := o.Validate(); err != nil {
+		return err
+	}
+	s, err := o.load(ctx, "", repair.Kinds...)
+	if err != nil {
+		return err
+	}
+	steps, notes, err := repair.Plan(s, o.diagnoseOptions(), o.Request)
+	if err != nil {
+		return err
+	}
+	for _, note := range notes {
+		o.note("%s", note)
+	}
+	if len(steps) == 0 || o.dryRun {
+		return write(o.options, repairResult{Repairs: steps}, planText)
+	}
+	for _, line := range planText(repairResult{Repairs: steps}) {
+		o.note("%s", line)
+	}
+	if !o.yes && !o.confirm(ctx) {
+		o.note("Nothing was changed. Answer yes, or pass --yes.")
+		return errFaults
+	}
+	client, err := o.client()
+	if err != nil {
+		return err
+	}
+	repair.Apply(ctx, client, s, steps)
+	err = write(o.options, repairResult{Repairs: steps}, outcomeText)
+	if err == nil && slices.ContainsFunc(steps, func(step repair.Step) bool { return step.Outcome != repair.Done }) {
+		return errFaults
+	}
+	return err
+}
+
+// confirm takes anything but yes for no, and so the end of the input and an interrupt too.
+func (o *repairOptions) confirm(ctx context.Context) bool {
+	_, _ = fmt.Fprint(o.ErrOut, "Go ahead? [y/N] ")
+	answered := make(chan string, 1)
+	go func() {
+		input := bufio.NewScanner(o.In)
+		input.Scan()
+		answered <- strings.ToLower(strings.TrimSpace(input.Text()))
+	}()
+	select {
+	case answer := <-answered:
+		return answer == "y" || answer == "yes"
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func planText(r repairResult) (lines []string) {
+	if len(r.Repairs) == 0 {
+		return []string{"There is nothing that can be repaired safely. See kubectl csistate check."}
+	}
+	for _, step := range r.Repairs {
+		lines = append(lines, fmt.Sprintf("%v: %s", step.Object, step.Action))
+	}
+	return lines
+}
+
+func outcomeText(r repairResult) (lines []string) {
+	for _, step := range r.Repairs {
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%v: %s. %s", step.Object, step.Outcome, step.Detail)))
+	}
+	return lines
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
+)
+
+func reportText(r diagnose.Report) (lines []string) {
+	count := map[diagnose.Severity]int{}
+	for _, f := range r.Findings {
+		count[f.Severity]++
+		lines = append(lines, fmt.Sprintf("%s %s: %v", f.Severity, f.ID, f.Object))
+		lines = append(lines, findingText(f)...)
+		lines = append(lines, "")
+	}
+	switch {
+	case len(r.Findings) > 0:
+		lines = append(lines, counted(count[diagnose.Error], "error")+", "+counted(count[diagnose.Warning], "warning")+".")
+	case r.Blind():
+	case len(r.Skipped) > 0:
+		lines = append(lines, "The checks that ran found nothing wrong.")
+	default:
+		lines = append(lines, "Nothing is wrong.")
+	}
+	return append(lines, skippedText(r.Skipped)...)
+}
+
+func findingText(f diagnose.Finding) []string {
+	lines := []string{"  Cause: " + f.Cause}
+	switch {
+	case f.AgeUnknown:
+		lines = append(lines, "  Since: unknown")
+	case !f.Since.IsZero():
+		lines = append(lines, "  Since: "+f.Since.Format(time.RFC3339))
+	}
+	lines = append(lines, "  Who:   "+f.Component, "  Next:  "+f.Next)
+	if f.Command != "" {
+		lines = append(lines, "         "+f.Command)
+	}
+	return lines
+}
+
+func skippedText(skipped []diagnose.Skip) (lines []string) {
+	for _, skip := range skipped {
+		var checks []string
+		for _, id := range skip.Checks {
+			checks = append(checks, string(id))
+		}
+		lines = append(lines,
+			fmt.Sprintf("Skipped for lack of %s (%s): %s", plural(skip.Kind), skip.Reason, strings.Join(checks, ", ")))
+	}
+	return lines
+}
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func explanationText(e diagnose.Explanation) (lines []string) {
+	for i, chain := range e.Chains {
+		if i > 0 {
+			lines = append(lines, "")
+		}
+		lines = appendTree(lines, chain, "", "")
+	}
+	if len(e.Skipped) > 0 {
+		lines = append(lines, "")
+	}
+	return append(lines, skippedText(e.Skipped)...)
+}
+
+// appendTree draws a link after branch, and all that is below it after indent.
+func appendTree(lines []string, link diagnose.Link, branch, indent string) []string {
+	lines = append(lines, fmt.Sprintf("%s%v: %s", branch, link.Object, link.State))
+	margin := indent + "   "
+	if len(link.Links) > 0 {
+		margin = indent + "│  "
+	}
+	if link.Next != "" {
+		lines = append(lines, margin+"Next: "+link.Next)
+	}
+	for _, f := range link.Findings {
+		lines = append(lines, fmt.Sprintf("%s%s %s", margin, f.Severity, f.ID))
+		for _, line := range findingText(f) {
+			lines = append(lines, margin+line)
+		}
+	}
+	for i, below := range link.Links {
+		if i == len(link.Links)-1 {
+			lines = appendTree(lines, below, indent+"└─ ", indent+"   ")
+		} else {
+			lines = appendTree(lines, below, indent+"├─ ", indent+"│  ")
+		}
+	}
+	return lines
+}
