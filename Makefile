@@ -23,7 +23,7 @@ test-race:
 	go test -race -timeout=40m ./preconditions/explore
 
 test-cluster:
-	go -C examples/cluster test -bench=. -benchtime=1x $$(go -C examples/cluster list ./... | grep -v /e2e)
+	go -C examples/cluster test -short -bench=. -benchtime=1x $$(go -C examples/cluster list ./... | grep -v /e2e)
 	@for version in $(if $(KUBEBUILDER_ASSETS),given,$(KUBERNETES)); do \
 		echo "Kubernetes: $$version"; $(call e2e,$$version,$(TESTFLAGS)) || exit; \
 	done
@@ -47,6 +47,7 @@ fuzz:
 bench:
 	go test -p=1 -run='^$$' -bench=. ./examples ./attach ./claims
 	go -C examples/cluster test -run='^$$' -bench=. -benchmem ./benchmarks
+	go -C examples/cluster test -run='^$$' -bench=. ./kubectl-csistate
 
 bench-cluster:
 	@$(call e2e,$(NEWEST),-run='^$$' -bench=. -benchtime=1x)
