@@ -1,8 +1,16 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, errorlint, misspell, nolintlint, revive, unconvert, unparam, usetesting]
+  enable: [bodyclose, errorlint, lll, misspell, nolintlint, revive, unconvert, unparam, usetesting]
+  exclusions:
+    rules:
+      # A signature stays on one line: that of a function, an interface's method or a field.
+      - linters: [lll]
+        source: '^(func [^{]*\{?$|\t\w+\(ctx context\.Context.*[^{,]$|\t\w+ +func\(.*[^{,]$|type \w+ (= )?func\()'
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     revive:
       rules:
         - name: exported

@@ -38,7 +38,8 @@ replicas:
 	@$(call e2e,$(NEWEST),-v -run=TwoReplicas -ledger.cycles=200)
 
 mutants:
-	go run ./internal/mutants
+	@assets=$${KUBEBUILDER_ASSETS:-$$(.ci/install kubernetes-server=$(NEWEST) etcd)} && \
+	KUBEBUILDER_ASSETS=$$assets go run ./internal/testing/mutants $(MUTANTS)
 
 fuzz:
 	go test -run='^$$' -fuzz=FuzzRecord -fuzztime=30s ./claims

@@ -16,7 +16,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/csinode"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )

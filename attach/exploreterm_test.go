@@ -21,7 +21,7 @@ import (
 	typedstoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"

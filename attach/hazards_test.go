@@ -3,7 +3,7 @@ package attach_test
 import (
 	"testing"
 
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 

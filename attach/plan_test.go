@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csistate/csistate/internal/drivererr"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 // objectWith returns a VolumeAttachment with the traits, and the node IDs as m1>m2, oldest first.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/internal/drivererr"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/internal/drivererr"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 // withAttachedVolume plays a test on two replicas, with the volume published to the node "n".

@@ -21,8 +21,8 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/claims/storetest"
-	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 

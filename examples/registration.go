@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/csinode"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/csistate/csistate/internal/apiserver"
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 

@@ -14,8 +14,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/csistate/csistate/internal/drivererr"
-	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/resize"
 )

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/resize"
 )
 

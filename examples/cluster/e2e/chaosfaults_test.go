@@ -10,7 +10,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 const callTimeout = 2 * time.Second

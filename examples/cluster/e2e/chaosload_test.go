@@ -17,7 +17,7 @@ import (
 
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/examples/cluster/internal/sidecar"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/resize"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/csinode"
-	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 )
 
 // differences returns where the backend's truth is not the API's, or an object is still under way.

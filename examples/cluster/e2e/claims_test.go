@@ -16,9 +16,9 @@ import (
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/claims/storetest"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
-	"github.com/csistate/csistate/internal/overlay"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
+	"github.com/csistate/csistate/internal/testing/overlay"
 )
 
 func TestClaimsOnTheDurableStore(t *testing.T) {

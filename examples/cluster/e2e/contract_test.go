@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/internal/contract"
 	"github.com/csistate/csistate/internal/drivererr"
-	"github.com/csistate/csistate/internal/fixture"
 	"github.com/csistate/csistate/internal/object"
+	"github.com/csistate/csistate/internal/testing/contract"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions"
 )
 

@@ -22,8 +22,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 )
 
 // A plane is etcd and kube-apiserver on loopback, for one test.

@@ -17,7 +17,7 @@ import (
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/resize"
 )
 

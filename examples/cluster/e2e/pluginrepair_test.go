@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/csistate/csistate/csinode"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 // repairAfter runs repair, calls meanwhile once it has asked, and then agrees.

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 var programs string // a folder for the example programs

@@ -17,7 +17,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 var ledgerCycles = flag.Int("ledger.cycles", 60, "Detach and re-attach cycles of the tests with two replicas, ten at a time.")

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/csistate/csistate/internal/fixture"
-	"github.com/csistate/csistate/internal/hazards"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/resize"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 const firstRelease = "b93727a"

@@ -17,7 +17,7 @@ import (
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 func TestAHealthyClusterHasNoFinding(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 func asYAML(text string) string { return string(fixture.Must(yaml.JSONToYAML([]byte(text)))) }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 func (c *cluster) explain(t *testing.T, target ...string) string {

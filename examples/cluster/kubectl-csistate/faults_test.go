@@ -9,7 +9,7 @@ import (
 
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/diagnose"
-	"github.com/csistate/csistate/internal/fixture"
+	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 // A fault is made to begin at a time.

@@ -1,0 +1,134 @@
+package contract
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/preconditions/fakeapi"
+)
+
+// resource gives the dynamic client the signatures of a typed one.
+type resource struct{ dynamic.ResourceInterface }
+
+func (r resource) Get(ctx context.Context, name string, opts metav1.GetOptions) (*unstructured.Unstructured, error) {
+	return r.ResourceInterface.Get(ctx, name, opts)
+}
+
+func (r resource) Create(ctx context.Context, obj *unstructured.Unstructured, opts metav1.CreateOptions) (*unstructured.Unstructured, error) {
+	return r.ResourceInterface.Create(ctx, obj, opts)
+}
+
+func (r resource) Update(ctx context.Context, obj *unstructured.Unstructured, opts metav1.UpdateOptions) (*unstructured.Unstructured, error) {
+	return r.ResourceInterface.Update(ctx, obj, opts)
+}
+
+func (r resource) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
+	return r.ResourceInterface.Delete(ctx, name, opts)
+}
+
+func (s Server) customResources(t *testing.T) {
+	version := schema.GroupVersion{Group: "example.com", Version: "v1"}
+	for _, k := range []fakeapi.Kind{
+		{GroupVersionKind: version.WithKind("Disk"), Plural: "disks", Namespaced: true, Status: true},
+		{GroupVersionKind: version.WithKind("Pool"), Plural: "pools"},
+	} {
+		t.Run(k.Plural, func(t *testing.T) {
+			fixture.Check(s.Define(k))
+			namespace := ""
+			if k.Namespaced {
+				namespace = fixture.Namespace
+			}
+			gvr := version.WithResource(k.Plural)
+			c := resource{dynamic.NewForConfigOrDie(s.Config).Resource(gvr).Namespace(namespace)}
+			lifecycle(t, c, create(t, c, newCustom(k, "lifecycle")), rules{unversioned: 422, bareFinalizer: 200, oddName: 422})
+			customStatus(t, c, k)
+			customRequests(t, c, k)
+			s.discovered(t, k)
+
+			partial := metadata.NewForConfigOrDie(s.Config).Resource(gvr).Namespace(namespace)
+			list := fixture.Must(partial.List(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=status"}))
+			equal(t, "the items in a list of metadata", len(list.Items), 1)
+			equal(t, "the generation in that list", list.Items[0].Generation, fixture.Get(c, "status").GetGeneration())
+		})
+	}
+}
+
+func newCustom(k fakeapi.Kind, name string) *unstructured.Unstructured {
+	obj := &unstructured.Unstructured{}
+	fixture.Check(obj.UnmarshalJSON(fmt.Appendf(nil,
+		`{"apiVersion":%q,"kind":%q,"metadata":{"name":%q,"unknown":1},"spec":{"size":9007199254740993},"status":{"phase":"sent"}}`,
+		k.GroupVersionKind.GroupVersion(), k.GroupVersionKind.Kind, name)))
+	return obj
+}
+
+func customStatus(t *testing.T, c resource, k fakeapi.Kind) {
+	const name = "status"
+	summary := func(obj *unstructured.Unstructured) string {
+		size, _, _ := unstructured.NestedInt64(obj.Object, "spec", "size")
+		phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase")
+		return fmt.Sprintf("generation=%d size=%d phase=%s label=%s", obj.GetGeneration(), size, phase, obj.GetLabels()["a"])
+	}
+	created := summary(create(t, c, newCustom(k, name)))
+	labelled := summary(fixture.Patch(c, name, `{"metadata":{"labels":{"a":"1"},"generation":7}}`))
+	resized := summary(fixture.Patch(c, name, `{"spec":{"size":2}}`))
+	throughMain := summary(fixture.Patch(c, name, `{"status":{"phase":"main"}}`))
+	const everything = `{"metadata":{"labels":{"a":"2"}},"spec":{"size":3},"status":{"phase":"sub"}}`
+
+	if !k.Status {
+		equal(t, "after the create", created, "generation=1 size=9007199254740993 phase=sent label=")
+		equal(t, "after a status", throughMain, "generation=3 size=2 phase=main label=1")
+		_ = patchAnswers(t, "a patch of the subresource", 404, c, name, everything, "status")
+		return
+	}
+	equal(t, "after the create", created, "generation=1 size=9007199254740993 phase= label=")
+	equal(t, "after a label", labelled, "generation=1 size=9007199254740993 phase= label=1")
+	equal(t, "after a change of spec", resized, "generation=2 size=2 phase= label=1")
+	equal(t, "after a status through the main resource", throughMain, resized)
+	equal(t, "after a patch of the subresource", summary(fixture.Patch(c, name, everything, "status")), "generation=2 size=2 phase=sub label=1")
+}
+
+func customRequests(t *testing.T, c resource, k fakeapi.Kind) {
+	const name = "requests"
+	ctx, obj := t.Context(), create(t, c, newCustom(k, name))
+	_, found, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", "unknown")
+	equal(t, "an unknown field of the metadata is kept", found, false)
+
+	_, err := c.Patch(ctx, name, types.StrategicMergePatchType, []byte(`{}`), metav1.PatchOptions{})
+	answers(t, "a strategic merge patch", 415, err)
+	equal(t, "that error has a text", err != nil && err.Error() != "", true)
+	_, err = c.Patch(ctx, name, types.JSONPatchType, []byte(`[{"op":"add","path":"/spec/a","value":1}]`), metav1.PatchOptions{})
+	answers(t, "a JSON patch", 200, err)
+	_, err = c.List(ctx, metav1.ListOptions{LabelSelector: "a in"})
+	answers(t, "a selector that does not parse", 400, err)
+
+	before := fixture.Patch(c, name, `{"metadata":{"finalizers":["example.com/f"]}}`)
+	fixture.Delete(c, name)
+	equal(t, "the generation after a delete", fixture.Get(c, name).GetGeneration(), before.GetGeneration()+1)
+	fixture.Patch(c, name, fixture.NoFinalizers)
+	equal(t, "the object after its finalizer", fixture.Get(c, name), nil)
+}
+
+func (s Server) discovered(t *testing.T, k fakeapi.Kind) {
+	client := discovery.NewDiscoveryClientForConfigOrDie(s.Config)
+	namespaced := map[string]bool{}
+	for _, r := range fixture.Must(client.ServerResourcesForGroupVersion(k.GroupVersionKind.GroupVersion().String())).APIResources {
+		if r.Kind == k.GroupVersionKind.Kind {
+			namespaced[r.Name] = r.Namespaced
+		}
+	}
+	want := map[string]bool{k.Plural: k.Namespaced}
+	if k.Status {
+		want[k.Plural+"/status"] = k.Namespaced
+	}
+	equal(t, "the resources in discovery", namespaced, want)
+}

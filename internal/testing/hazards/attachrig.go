@@ -1,0 +1,138 @@
+package hazards
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	typedstoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/testing/fixture"
+)
+
+// An AttachRig is a node with the ID "m1", a volume, its new VolumeAttachment, and a backend.
+type AttachRig struct {
+	Cluster
+	T *testing.T
+	// Volume is the name of the node and of the volume, and Name that of the VolumeAttachment.
+	Volume, Name string
+	VAs          typedstoragev1.VolumeAttachmentInterface
+	PVs          typedcorev1.PersistentVolumeInterface
+
+	// Calls is what the driver was asked, and Err what it answers after it has done it.
+	Calls []string
+	Err   error
+	// Refuse holds the answers to calls, such as "unpublish m1", that take no effect.
+	Refuse map[string]error
+	// Exclusive makes the driver refuse a publish while the volume is on another node ID.
+	Exclusive bool
+	// DuringCall runs once, before the next call takes effect.
+	DuringCall func()
+	published  map[string]bool
+}
+
+// NewAttachRig creates the objects.
+func NewAttachRig(t *testing.T, c Cluster) *AttachRig {
+	name := nameFor(t)
+	r := &AttachRig{
+		Cluster: c, T: t, Volume: name, Name: attach.Name(fixture.Driver, name, name),
+		published: map[string]bool{}, Refuse: map[string]error{},
+		VAs: c.Admin.StorageV1().VolumeAttachments(), PVs: c.Admin.CoreV1().PersistentVolumes(),
+	}
+	fixture.CSINode(c.Admin, fixture.Node(c.Admin, name), "m1")
+	fixture.Volume(c.Admin, name)
+	r.Create()
+	return r
+}
+
+// Attacher returns a new process whose caches are up to date.
+func (r *AttachRig) Attacher() *attach.Attacher {
+	ctx, admin := r.T.Context(), r.Admin.StorageV1()
+	call := func(verb, nodeID string) error {
+		r.Calls = append(r.Calls, verb+" "+nodeID)
+		once(&r.DuringCall)
+		if verb == "publish" && r.Exclusive && len(r.published) > 0 && !r.published[nodeID] {
+			return fixture.StatusError(drivererr.FailedPrecondition)
+		}
+		return r.Refuse[verb+" "+nodeID]
+	}
+	return &attach.Attacher{
+		Driver: fixture.Driver, Timeout: time.Minute,
+		Attachments: r.Subject.StorageV1().VolumeAttachments(), Volumes: r.Subject.CoreV1().PersistentVolumes(),
+		CachedAttachment: fixture.Live(ctx, r.VAs), CachedVolume: fixture.Live(ctx, r.PVs), CachedCSINode: fixture.Live(ctx, admin.CSINodes()),
+		Publish: func(_ context.Context, _ *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
+			if err := call("publish", nodeID); err != nil {
+				return nil, err
+			}
+			r.published[nodeID] = true
+			return map[string]string{"device": nodeID}, r.Err
+		},
+		Unpublish: func(_ context.Context, _ *corev1.CSIPersistentVolumeSource, nodeID string) error {
+			if err := call("unpublish", nodeID); err != nil {
+				return err
+			}
+			delete(r.published, nodeID)
+			return r.Err
+		},
+	}
+}
+
+// VA returns the live VolumeAttachment, or nil.
+func (r *AttachRig) VA() *storagev1.VolumeAttachment { return fixture.Get(r.VAs, r.Name) }
+
+// Sync syncs the VolumeAttachment, which must succeed.
+func (r *AttachRig) Sync(a *attach.Attacher) {
+	r.T.Helper()
+	ok(r.T, a.Sync(r.T.Context(), r.Name))
+}
+
+// Expect checks the calls so far and where the backend has the volume.
+func (r *AttachRig) Expect(calls, published string) {
+	r.T.Helper()
+	shows(r.T, "calls", r.Calls, calls)
+	shows(r.T, "published to", slices.Sorted(maps.Keys(r.published)), published)
+}
+
+// Create creates the VolumeAttachment again.
+func (r *AttachRig) Create() { fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume) }
+
+// terminating attaches the volume, deletes the VolumeAttachment and returns it.
+func (r *AttachRig) terminating() *storagev1.VolumeAttachment {
+	r.Sync(r.Attacher())
+	fixture.Delete(r.VAs, r.Name)
+	return r.VA()
+}
+
+// Backend sets whether the volume is on a node ID, as a call that lands late does.
+func (r *AttachRig) Backend(nodeID string, published bool) {
+	delete(r.published, nodeID)
+	if published {
+		r.published[nodeID] = true
+	}
+}
+
+// Register gives the node another ID.
+func (r *AttachRig) Register(nodeID string) {
+	entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: nodeID}
+	fixture.Must(csinode.Register(r.T.Context(), r.Admin.StorageV1().CSINodes(), r.Admin.CoreV1().Nodes(), r.Volume, entry))
+}
+
+// frozenAt returns an attacher whose cache has stopped at va.
+func (r *AttachRig) frozenAt(va *storagev1.VolumeAttachment) *attach.Attacher {
+	a := r.Attacher()
+	a.CachedAttachment = func(string) (*storagev1.VolumeAttachment, error) { return va, nil }
+	return a
+}
+
+func (r *AttachRig) earlierIDs() []string {
+	_, earlier := attach.RecordedPublish(r.VA())
+	return earlier
+}

@@ -1,0 +1,151 @@
+package hazards
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/preconditions"
+	"github.com/csistate/csistate/resize"
+)
+
+const (
+	timeout    = fixture.StatusError(drivererr.DeadlineExceeded)
+	outOfRange = fixture.StatusError(drivererr.OutOfRange)
+	final      = fixture.StatusError(fixture.Internal)
+)
+
+func ofKind(kind resize.FailureKind) func(error) bool {
+	return func(err error) bool {
+		var failure *resize.Failure
+		return errors.As(err, &failure) && failure.Kind == kind
+	}
+}
+
+// Resizer plays the races of expansion and modification.
+func Resizer(t *testing.T, c Cluster) {
+	run := func(name string, play func(*testing.T, *ResizeRig)) {
+		t.Run(name, func(t *testing.T) { play(t, NewResizeRig(t, c)) })
+	}
+	expansions(run)
+	sharedOnAnyVersion(run)
+	if !c.Old {
+		recoveries(run)
+		shared(run)
+		modifications(run)
+	}
+}
+
+type runResize func(name string, play func(*testing.T, *ResizeRig))
+
+func expansions(run runResize) {
+	run("a resync brings back a claim that the node has finished", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		pvc, pv := r.PVC(), r.PV()
+		r.NodeStep = true
+		ok(t, r.Expand())
+		ok(t, r.ExpandOnNode(nil))
+		fails(t, r.expand(pvc, pv), preconditions.IsStale)
+		r.Expect("[2Gi node:2Gi]", "pv=2Gi claim=2Gi")
+	})
+	run("a late answer meets a larger volume", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.DuringCall = func() { ok(t, r.Expand()); r.Request("3Gi"); ok(t, r.Expand()) }
+		fails(t, r.Expand(), preconditions.IsSuperseded)
+		r.Expect("[2Gi 2Gi 3Gi]", "pv=3Gi claim=3Gi")
+	})
+	run("a late infeasible answer meets a finished claim", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.Err, r.DuringCall = outOfRange, func() { r.Err = nil; ok(t, r.Expand()) }
+		fails(t, r.Expand(), preconditions.IsSuperseded)
+		r.Expect("[2Gi 2Gi]", "pv=2Gi claim=2Gi")
+	})
+	run("a late final answer meets a newer attempt", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.Err, r.DuringCall = final, func() { r.Err = timeout; fails(t, r.Expand(), ofKind(resize.MayBeRunning)) }
+		fails(t, r.Expand(), preconditions.IsSuperseded)
+		r.Expect("[2Gi 2Gi]", "pv=1Gi claim=1Gi Resizing")
+	})
+	run("both writes after the call conflict", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.NodeStep, r.DuringCall = true, func() { r.NodeStep = false; fixture.Touch(r.PVCs, r.PVC()); fixture.Touch(r.PVs, r.PV()) }
+		ok(t, r.Expand())
+		ok(t, r.Expand())
+		r.Expect("[2Gi]", "pv=2Gi claim=1Gi FileSystemResizePending Resizing")
+		shows(t, "the volume's record of the node step", r.PV().Annotations, "map[volume.alpha.kubernetes.io/pre-resize-capacity:1Gi]")
+	})
+	run("the driver forgets a node step that has failed", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.NodeStep = true
+		ok(t, r.Expand())
+		fails(t, r.ExpandOnNode(outOfRange), ofKind(resize.Infeasible))
+		r.NodeStep = false
+		ok(t, r.Expand())
+		shows(t, "the claim's capacity", r.PVC().Status.Capacity.Storage(), "1Gi")
+		ok(t, r.ExpandOnNode(nil))
+		ok(t, r.Expand())
+		shows(t, "the end", Summary(r.PVC(), r.PV()), "pv=2Gi claim=2Gi")
+		shows(t, "the volume's annotations", r.PV().Annotations, "map[]")
+	})
+	run("a stale volume comes with a claim that waits for the node", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		stale := r.PV()
+		r.NodeStep = true
+		ok(t, r.Expand())
+		ok(t, r.expand(r.PVC(), stale))
+		r.Expect("[2Gi]", "pv=2Gi claim=1Gi FileSystemResizePending Resizing")
+	})
+	run("the request is raised while the node works", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.NodeStep = true
+		ok(t, r.Expand())
+		r.Request("3Gi")
+		ok(t, r.ExpandOnNode(nil))
+		r.Expect("[2Gi node:2Gi]", "pv=2Gi claim=2Gi")
+		ok(t, r.Expand())
+		ok(t, r.ExpandOnNode(nil))
+		r.Expect("[2Gi node:2Gi 3Gi node:3Gi]", "pv=3Gi claim=3Gi")
+	})
+	run("the driver reports less than it was asked for", func(t *testing.T, r *ResizeRig) {
+		r.Request("3Gi")
+		r.Reports = "2Gi"
+		fails(t, r.Expand(), ofKind(resize.Final))
+		r.Expect("[3Gi]", "pv=1Gi claim=1Gi ControllerResizeError")
+	})
+	run("the driver rounds up past the next request", func(t *testing.T, r *ResizeRig) {
+		r.NodeStep, r.Reports = true, "8Gi"
+		for _, size := range []string{"2Gi", "3Gi"} {
+			r.Request(size)
+			ok(t, r.Expand())
+			ok(t, r.ExpandOnNode(nil))
+			ok(t, r.Expand())
+		}
+		r.Expect("[2Gi node:2Gi 3Gi node:3Gi]", "pv=8Gi claim=3Gi")
+	})
+}
+
+func recoveries(run runResize) {
+	run("the request is lowered after a final error and a restart", func(t *testing.T, r *ResizeRig) {
+		r.Request("10Gi")
+		r.Err = final
+		fails(t, r.Expand(), ofKind(resize.Final))
+		r.Request("5Gi")
+		r.Err = nil
+		ok(t, r.Expand())
+		r.Expect("[10Gi 5Gi]", "pv=5Gi claim=5Gi")
+	})
+	run("the request is lowered after a retry has timed out", func(t *testing.T, r *ResizeRig) {
+		r.Request("10Gi")
+		r.Err = outOfRange
+		fails(t, r.Expand(), ofKind(resize.Infeasible))
+		r.Err = timeout
+		fails(t, r.Expand(), ofKind(resize.MayBeRunning))
+		r.Request("5Gi")
+		r.Err = outOfRange
+		fails(t, r.Expand(), ofKind(resize.Infeasible))
+		r.Err = nil
+		ok(t, r.Expand())
+		r.Expect("[10Gi 10Gi 10Gi 5Gi]", "pv=5Gi claim=5Gi")
+	})
+}

@@ -1,0 +1,146 @@
+package hazards
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/resize"
+)
+
+// A ResizeRig is a bound 1Gi claim and a backend.
+type ResizeRig struct {
+	Cluster
+	T       *testing.T
+	Name    string
+	PVCs    typedcorev1.PersistentVolumeClaimInterface
+	PVs     typedcorev1.PersistentVolumeInterface
+	Resizer resize.Resizer
+
+	// Calls is what the driver was asked. It answers with Err, or with NodeStep and Reports.
+	Calls    []string
+	Err      error
+	NodeStep bool
+	Reports  string // the size; empty for the one that was asked
+	// DuringCall runs once, before the next answer.
+	DuringCall func()
+}
+
+// NewResizeRig creates the objects.
+func NewResizeRig(t *testing.T, c Cluster) *ResizeRig {
+	r := &ResizeRig{Cluster: c, T: t, Name: nameFor(t), PVCs: c.Admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), PVs: c.Admin.CoreV1().PersistentVolumes()}
+	fixture.BoundClaim(c.Admin, r.Name)
+	r.Resizer = resize.Resizer{
+		Driver: fixture.Driver, Timeout: time.Minute,
+		CachedClass: fixture.Live(t.Context(), c.Admin.StorageV1().VolumeAttributesClasses()),
+		ExpandVolume: func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
+			size, nodeStep, err := a.Size, r.NodeStep, r.Err
+			if r.Reports != "" {
+				size = resource.MustParse(r.Reports)
+			}
+			r.Calls = append(r.Calls, a.Size.String())
+			once(&r.DuringCall)
+			return size, nodeStep, err
+		},
+		ModifyVolume: func(_ context.Context, _ resize.Attempt, parameters map[string]string) error {
+			err := r.Err
+			r.Calls = append(r.Calls, parameters["tier"])
+			once(&r.DuringCall)
+			return err
+		},
+	}
+	return r
+}
+
+// NodeOnly makes the driver one that has no ControllerExpandVolume.
+func (r *ResizeRig) NodeOnly() { r.Resizer.ExpandVolume, r.Resizer.NodeOnly = nil, true }
+
+// ReadWriteMany gives the rig another PVC, with that access mode.
+func (r *ResizeRig) ReadWriteMany() {
+	r.Name += "-shared"
+	fixture.BoundClaim(r.Admin, r.Name, func(pv *corev1.PersistentVolume) {
+		pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	})
+}
+
+// PVC returns the live claim.
+func (r *ResizeRig) PVC() *corev1.PersistentVolumeClaim { return fixture.Get(r.PVCs, r.Name) }
+
+// PV returns the live volume.
+func (r *ResizeRig) PV() *corev1.PersistentVolume { return fixture.Get(r.PVs, r.Name) }
+
+// Request asks for a size.
+func (r *ResizeRig) Request(size string) { fixture.Patch(r.PVCs, r.Name, fixture.RequestSize(size)) }
+
+// RequestClass creates a class for a tier and asks for it.
+func (r *ResizeRig) RequestClass(tier string) {
+	r.createClass(tier)
+	fixture.Patch(r.PVCs, r.Name, fixture.RequestClass(r.Name+"-"+tier))
+}
+
+func (r *ResizeRig) createClass(tier string) {
+	classes := r.Admin.StorageV1().VolumeAttributesClasses()
+	class := &storagev1.VolumeAttributesClass{ObjectMeta: fixture.Named(r.Name + "-" + tier), DriverName: fixture.Driver, Parameters: map[string]string{"tier": tier}}
+	if fixture.Get(classes, class.Name) == nil {
+		fixture.Must(classes.Create(r.T.Context(), class, metav1.CreateOptions{}))
+	}
+}
+
+// Expand makes one pass on live objects.
+func (r *ResizeRig) Expand() error { return r.expand(r.PVC(), r.PV()) }
+
+func (r *ResizeRig) expand(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
+	core := r.Subject.CoreV1()
+	return fixture.ErrorOf(r.Resizer.Expand(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), pvc, pv))
+}
+
+// Modify makes one pass on live objects.
+func (r *ResizeRig) Modify() error {
+	core := r.Subject.CoreV1()
+	return fixture.ErrorOf(r.Resizer.Modify(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), r.PVC(), r.PV()))
+}
+
+// ExpandOnNode plays a kubelet whose driver gives this answer.
+func (r *ResizeRig) ExpandOnNode(answer error) error {
+	return fixture.ErrorOf(resize.ExpandOnNode(r.T.Context(), r.PVCs, r.PVC(), r.PV(), time.Minute, func(_ context.Context, size resource.Quantity) error {
+		r.Calls = append(r.Calls, "node:"+size.String())
+		once(&r.DuringCall)
+		return answer
+	}))
+}
+
+// Expect checks the calls so far, and the objects as Summary gives them.
+func (r *ResizeRig) Expect(calls, summary string) {
+	r.T.Helper()
+	shows(r.T, "calls", r.Calls, calls)
+	shows(r.T, "objects", strings.ReplaceAll(Summary(r.PVC(), r.PV()), r.Name+"-", ""), summary)
+}
+
+// Summary gives the capacities, then the classes and the modify status if any, then the conditions.
+func Summary(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) string {
+	words := []string{fmt.Sprintf("pv=%v claim=%v", pv.Spec.Capacity.Storage(), pvc.Status.Capacity.Storage())}
+	for _, class := range []*string{pv.Spec.VolumeAttributesClassName, pvc.Status.CurrentVolumeAttributesClassName} {
+		if class != nil {
+			words = append(words, *class)
+		}
+	}
+	if m := pvc.Status.ModifyVolumeStatus; m != nil {
+		words = append(words, m.TargetVolumeAttributesClassName+":"+string(m.Status))
+	}
+	var conditions []string
+	for _, c := range pvc.Status.Conditions {
+		conditions = append(conditions, string(c.Type))
+	}
+	slices.Sort(conditions)
+	return strings.Join(append(words, conditions...), " ")
+}

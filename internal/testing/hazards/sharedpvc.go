@@ -1,0 +1,166 @@
+package hazards
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csistate/csistate/internal/drivererr"
+	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/resize"
+)
+
+// The status patches of what the upstream resizer and the kubelet leave on a PVC.
+const (
+	// LeftoverNodeResizePending is an 8Gi PVC whose finished expansion has kept its resize status.
+	LeftoverNodeResizePending = `{"status":{"capacity":{"storage":"8Gi"},"allocatedResources":{"storage":"8Gi"},` +
+		`"allocatedResourceStatuses":{"storage":"NodeResizePending"}}}`
+	// UpstreamRetriesAModification follows an attempt that failed with Internal.
+	UpstreamRetriesAModification = `{"status":{"conditions":[` +
+		`{"type":"ModifyingVolume","status":"True","message":"ModifyVolume operation in progress."},` +
+		`{"type":"ModifyVolumeError","status":"True","reason":"Internal","message":"the array is busy"}]}}`
+)
+
+// sharedOnAnyVersion plays the cases of sharing a PVC that need no lowered request and no class.
+func sharedOnAnyVersion(run runResize) {
+	run("a larger request and a label come during each call", func(t *testing.T, r *ResizeRig) {
+		edit := func(size string) func() {
+			return func() {
+				r.Request(size)
+				fixture.Touch(r.PVCs, r.PVC())
+			}
+		}
+		r.Request("2Gi")
+		r.NodeStep, r.DuringCall = true, edit("3Gi")
+		ok(t, r.Expand())
+		r.DuringCall = edit("4Gi")
+		ok(t, r.ExpandOnNode(nil))
+		r.Expect("[2Gi node:2Gi]", "pv=2Gi claim=2Gi")
+
+		r.Err, r.DuringCall = final, edit("5Gi")
+		fails(t, r.Expand(), ofKind(resize.Final))
+		r.Expect("[2Gi node:2Gi 4Gi]", "pv=2Gi claim=2Gi ControllerResizeError")
+	})
+	run("P2 the driver answers with a size that cannot be stored", func(t *testing.T, r *ResizeRig) {
+		r.Request("2Gi")
+		r.Reports = "1000E"
+		fails(t, r.Expand(), saying("more than a volume can have"))
+		r.Expect("[2Gi]", "pv=1Gi claim=1Gi ControllerResizeError")
+	})
+}
+
+// shared plays the cases in which the kubelet or the upstream resizer writes the same PVC.
+func shared(run runResize) {
+	run("R12 upstream is retrying a class that failed", func(t *testing.T, r *ResizeRig) {
+		r.RequestClass("gold")
+		r.Err = final
+		fails(t, r.Modify(), ofKind(resize.Final))
+		fixture.Patch(r.PVCs, r.Name, UpstreamRetriesAModification, "status")
+		r.RequestClass("silver")
+		r.Err = nil
+		ok(t, r.Modify())
+		ok(t, r.Modify())
+		r.Expect("[gold gold silver]", "pv=1Gi claim=1Gi silver silver")
+	})
+	run("R13 a node-only driver recovers at a lower size", func(t *testing.T, r *ResizeRig) {
+		r.NodeOnly()
+		r.Request("100Gi")
+		ok(t, r.Expand())
+		fails(t, r.ExpandOnNode(outOfRange), ofKind(resize.Infeasible))
+		r.Request("20Gi")
+		ok(t, r.Expand())
+		ok(t, r.ExpandOnNode(nil))
+		r.Expect("[node:100Gi node:20Gi]", "pv=20Gi claim=20Gi")
+	})
+	run("R14 the node fails after the request was lowered", func(t *testing.T, r *ResizeRig) {
+		r.NodeOnly()
+		r.Request("100Gi")
+		ok(t, r.Expand())
+		var before *corev1.PersistentVolumeClaim
+		r.DuringCall = func() {
+			r.Request("20Gi")
+			before = r.PVC()
+		}
+		fails(t, r.ExpandOnNode(outOfRange), ofKind(resize.Infeasible))
+		shows(t, "queued", resize.NeedsSync(before, r.PVC()), "true")
+	})
+	run("R15 a missing class follows one that failed", func(t *testing.T, r *ResizeRig) {
+		r.RequestClass("gold")
+		r.Err = final
+		fails(t, r.Modify(), ofKind(resize.Final))
+		fixture.Patch(r.PVCs, r.Name, fixture.RequestClass(r.Name+"-silver"))
+		ok(t, r.Modify())
+		pending := r.PVC().ResourceVersion
+		ok(t, r.Modify())
+		r.Expect("[gold]", "pv=1Gi claim=1Gi gold:Pending ModifyVolumeError ModifyingVolume")
+		shows(t, "the resourceVersion", r.PVC().ResourceVersion, pending)
+
+		r.createClass("silver")
+		r.Err = nil
+		ok(t, r.Modify())
+		r.Expect("[gold silver]", "pv=1Gi claim=1Gi silver silver")
+	})
+	run("R16 a size that is no longer wanted is infeasible", func(t *testing.T, r *ResizeRig) {
+		r.Request("10Gi")
+		r.Err = fixture.StatusError(drivererr.Aborted)
+		fails(t, r.Expand(), ofKind(resize.MayBeRunning))
+		r.Request("5Gi")
+		before := r.PVC()
+		r.Err = outOfRange
+		fails(t, r.Expand(), ofKind(resize.Infeasible))
+		shows(t, "queued", resize.NeedsSync(before, r.PVC()), "true")
+	})
+	run("R17 a finished expansion has kept its resize status", func(t *testing.T, r *ResizeRig) {
+		fixture.Patch(r.PVs, r.Name, `{"spec":{"capacity":{"storage":"8Gi"}}}`)
+		fixture.Patch(r.PVCs, r.Name, LeftoverNodeResizePending, "status")
+		r.Request("12Gi")
+		ok(t, r.Expand())
+		r.Expect("[12Gi]", "pv=12Gi claim=12Gi")
+	})
+	run("R18 two nodes mount a ReadWriteMany volume", func(t *testing.T, r *ResizeRig) {
+		r.ReadWriteMany()
+		ok(t, r.ExpandOnNode(nil))
+		r.Request("2Gi")
+		r.NodeStep = true
+		ok(t, r.Expand())
+		r.DuringCall = func() { ok(t, r.ExpandOnNode(nil)) } // the second node finishes first
+		ok(t, r.ExpandOnNode(nil))
+		finished := r.PVC().ResourceVersion
+		ok(t, r.ExpandOnNode(nil))
+		fails(t, r.ExpandOnNode(final), ofKind(resize.Final))
+		r.Expect("[2Gi node:2Gi node:2Gi node:2Gi node:2Gi]", "pv=2Gi claim=2Gi")
+		shows(t, "the resourceVersion", r.PVC().ResourceVersion, finished)
+
+		r.Calls, r.NodeStep = nil, false
+		r.Request("3Gi")
+		ok(t, r.Expand())
+		ok(t, r.ExpandOnNode(nil))
+		r.Expect("[3Gi]", "pv=3Gi claim=3Gi")
+	})
+	run("R19 the node keeps failing at a size that is no longer wanted", func(t *testing.T, r *ResizeRig) {
+		r.NodeOnly()
+		r.Request("100Gi")
+		ok(t, r.Expand())
+		fails(t, r.ExpandOnNode(final), ofKind(resize.Final))
+		r.Request("20Gi")
+		fails(t, r.ExpandOnNode(final), ofKind(resize.Final))
+		ok(t, r.Expand())
+		ok(t, r.ExpandOnNode(nil))
+		r.Expect("[node:100Gi node:100Gi node:20Gi]", "pv=20Gi claim=20Gi")
+	})
+	run("R20 the driver declares that a full pool is final", func(t *testing.T, r *ResizeRig) {
+		full := &resize.Failure{Kind: resize.Final, Err: fixture.StatusError(drivererr.ResourceExhausted)}
+		r.Request("900Gi")
+		r.RequestClass("gold")
+		r.Err = full
+		fails(t, r.Expand(), ofKind(resize.Final))
+		fails(t, r.Modify(), ofKind(resize.Final))
+		shows(t, "the message", r.PVC().Status.Conditions[0].Message, "rpc error: ResourceExhausted")
+		r.Request("9Gi")
+		r.RequestClass("silver")
+		r.Err = nil
+		ok(t, r.Expand())
+		ok(t, r.Modify())
+		r.Expect("[900Gi gold 9Gi silver]", "pv=9Gi claim=9Gi silver silver")
+	})
+}
