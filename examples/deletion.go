@@ -23,21 +23,20 @@ func deletion(api *fakeapi.Server, guarded bool) (explore.World, func() string) 
 	controller := func(ctx context.Context, client kubernetes.Interface) error {
 		vas := client.StorageV1().VolumeAttachments()
 		va, err := fixture.Cached(ctx, vas)("va")
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case guarded:
-			return attach.DeleteVAWithRV(ctx, vas, va)
-		default:
-			return vas.Delete(ctx, va.Name, metav1.DeleteOptions{})
 		}
+		if guarded {
+			return attach.DeleteVAWithRV(ctx, vas, va)
+		}
+		return vas.Delete(ctx, va.Name, metav1.DeleteOptions{})
 	}
 
 	exists := func() bool { return fixture.Get(admin.StorageV1().VolumeAttachments(), "va") != nil }
 	world := explore.World{
 		Actors: []explore.Actor{{Name: "controller", Run: controller}, {Name: "attacher", Run: d.sync, Runs: 2}},
 		Invariants: []func() error{func() error {
-			return unless(!d.attached || exists(), "the disk is attached with no record")
+			return unless(!d.attached || exists(), diskLeaked)
 		}},
 		Goals: []func() error{func() error { return unless(!exists(), "the VolumeAttachment was never deleted") }},
 		State: func() string { return fmt.Sprint(d) },

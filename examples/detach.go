@@ -5,72 +5,78 @@ import (
 	"errors"
 	"fmt"
 
-	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/internal/testing/fixture"
-	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-// failedDetach has an attacher detach a disk, while a new Pod wants it on the same node. A call
-// that times out may have detached it all the same. By hand, the error is only returned, and the
-// Pod believes status.attached.
+// failedDetach has an operator ask for a disk to be detached and attached again, under a VolumeAttachment
+// that nobody deletes. If the detach fails, the attacher drops the request, although a call that timed
+// out may have detached the disk. A new Pod waits for the request to end, and then goes by attach.StateOf.
+//
+// The request outlives a crash, and a write that fails. By hand, the error is only returned.
 func failedDetach(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
 	admin := api.Client().StorageV1().VolumeAttachments()
 	fixture.Attachment(api.Client(), "va", "pv", "node-1", fixture.Finalizer)
 	fixture.Patch(admin, "va", `{"status":{"attached":true}}`, "status")
-	fixture.Delete(admin, "va")
-	d, failed := disk{attached: true}, false
+	d := disk{attached: true}
+	requested, podStarted := true, false
 
 	attacher := func(ctx context.Context, client kubernetes.Interface) error {
 		vas := client.StorageV1().VolumeAttachments()
-		va, err := fixture.Cached(ctx, vas)("va")
-		if err == nil {
-			va, err = attach.BeginDetach(ctx, vas, va)
+		va, err := vas.Get(ctx, "va", metav1.GetOptions{})
+		if err != nil || !requested && attach.StateOf(va) == attach.Attached {
+			return err
 		}
+		if requested {
+			if detachErr := d.unpublish(ctx); detachErr != nil {
+				if guarded {
+					_, err = attach.MarkUncertainOnDetachError(ctx, vas, va, detachErr)
+				}
+				requested = err != nil
+				return errors.Join(detachErr, err)
+			}
+		}
+		va, err = attach.BeginAttach(ctx, vas, va, "machine-1")
 		if err != nil {
 			return err
 		}
-		if err = d.unpublish(ctx); err == nil {
-			_, err = attach.FinishDetach(ctx, vas, va)
+		if err := d.publish(ctx); err != nil {
 			return err
 		}
-		var recordErr error
-		if guarded {
-			_, recordErr = attach.MarkUncertainOnDetachError(ctx, vas, va, err)
+		if _, err := attach.FinishAttach(ctx, vas, va, nil); err != nil {
+			return err
 		}
-		failed = failed || recordErr == nil || preconditions.IsSuperseded(recordErr)
-		return errors.Join(err, recordErr)
+		requested = false
+		return nil
 	}
-	usable := func(va *storagev1.VolumeAttachment) bool {
-		if guarded {
-			return attach.StateOf(va) == attach.Attached
-		}
-		return va != nil && va.Status.Attached
+
+	state := func() attach.State { return attach.StateOf(fixture.Get(admin, "va")) }
+	kubelet := func(ctx context.Context, _ kubernetes.Interface) error {
+		return explore.Step(ctx, "start the Pod if its volume is attached", func() error {
+			if !requested && state() == attach.Attached {
+				podStarted = true
+			}
+			return nil
+		})
 	}
 
 	world := explore.World{
-		Actors: []explore.Actor{{Name: "attacher", Run: attacher}, {Name: "next attacher", Run: attacher}},
-		Invariants: []func() error{
-			func() error {
-				return unless(!failed || d.attached || !usable(fixture.Get(admin, "va")), "a new Pod would use a disk that is not there")
-			},
-			func() error {
-				va := fixture.Get(admin, "va")
-				return unless(!guarded || !failed || va == nil || va.Status.DetachError != nil && va.Status.Attached, "the failure is not on record")
-			},
-			func() error {
-				return unless(!d.attached || fixture.Get(admin, "va") != nil, "the disk is attached with no record")
-			},
+		Actors: []explore.Actor{
+			{Name: "attacher", Run: attacher, Runs: 2},
+			{Name: "kubelet", Run: kubelet, Reliable: true},
 		},
-		Goals: []func() error{func() error { return unless(fixture.Get(admin, "va") == nil, "the detach never finished") }},
-		State: func() string { return fmt.Sprint(d, failed) },
+		Invariants: []func() error{func() error {
+			return unless(!podStarted || d.attached, diskMissing)
+		}},
+		Goals: []func() error{func() error { return unless(podStarted, "the Pod never started") }},
+		State: func() string { return fmt.Sprint(d, requested, podStarted) },
 	}
 	return world, func() string {
-		va := fixture.Get(admin, "va")
-		return fmt.Sprintf("VolumeAttachment exists: %t; taken as attached: %t; disk attached: %t", va != nil, usable(va), d.attached)
+		return fmt.Sprintf("VolumeAttachment: %v; Pod started: %t; disk attached: %t", state(), podStarted, d.attached)
 	}
 }

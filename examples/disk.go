@@ -14,11 +14,17 @@ import (
 type disk struct{ attached bool }
 
 func (d *disk) publish(ctx context.Context) error {
-	return explore.Step(ctx, "publish the disk", func() error { d.attached = true; return nil })
+	return explore.Step(ctx, "publish the disk", func() error {
+		d.attached = true
+		return nil
+	})
 }
 
 func (d *disk) unpublish(ctx context.Context) error {
-	return explore.Step(ctx, "unpublish the disk", func() error { d.attached = false; return nil })
+	return explore.Step(ctx, "unpublish the disk", func() error {
+		d.attached = false
+		return nil
+	})
 }
 
 // sync is one pass of a small attacher over the VolumeAttachment "va".
@@ -34,11 +40,13 @@ func (d *disk) sync(ctx context.Context, client kubernetes.Interface) error {
 		}
 		return d.publish(ctx)
 	}
-	if va, err = attach.BeginDetach(ctx, vas, va); err == nil {
-		err = d.unpublish(ctx)
+	va, err = attach.BeginDetach(ctx, vas, va)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = attach.FinishDetach(ctx, vas, va)
+	if err := d.unpublish(ctx); err != nil {
+		return err
 	}
+	_, err = attach.FinishDetach(ctx, vas, va)
 	return err
 }

@@ -9,25 +9,62 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-// A race is one scenario in two versions.
+// A race is one scenario in two versions, which differ only in the call of one function.
 type race struct {
 	title, function string
+	// harm is the violation that the hand-written version must end in.
+	harm string
 	// setup returns the world, and a function that reads its state back from the server.
 	setup func(api *fakeapi.Server, guarded bool) (world explore.World, describe func() string)
 }
 
+// The harm that each race does.
+const (
+	registrationLost = "the registration is gone"
+	diskLeaked       = "the disk is attached with no record"
+	diskMissing      = "a Pod has started on a disk that is not there"
+	expandedTwice    = "a finished PVC was expanded again"
+	neverDetached    = "the disk of a deleted Pod stays attached"
+)
+
 func races() []race {
 	return []race{
-		{"A driver registers on a CSINode that is about to be collected", "csinode.EnsureCSINodeOwned", registration},
-		{"A delete overtakes a finalizer", "attach.DeleteVAWithRV", deletion},
-		{"A failed detach is taken for \"still attached\"", "attach.MarkUncertainOnDetachError", failedDetach},
-		{"A stale PVC is resized twice", "resize.PatchPVCStatusWithRV", staleResize},
-		{"A new leader drops a release that was under way", "claims.ReapOnStart", droppedRelease},
+		{
+			title:    "A driver registers on a CSINode that is about to be garbage collected",
+			function: "csinode.EnsureCSINodeOwned",
+			harm:     registrationLost,
+			setup:    registration,
+		},
+		{
+			title:    "A delete races a finalizer",
+			function: "attach.DeleteVAWithRV",
+			harm:     diskLeaked,
+			setup:    deletion,
+		},
+		{
+			title:    `A failed detach is taken for "still attached"`,
+			function: "attach.MarkUncertainOnDetachError",
+			harm:     diskMissing,
+			setup:    failedDetach,
+		},
+		{
+			title:    "A stale PVC is resized twice",
+			function: "resize.PatchPVCStatusWithRV",
+			harm:     expandedTwice,
+			setup:    staleResize,
+		},
+		{
+			title:    "A new leader drops a release that was under way",
+			function: "claims.ReapOnStart",
+			harm:     neverDetached,
+			setup:    droppedRelease,
+		},
 	}
 }
 
@@ -66,8 +103,12 @@ func (r race) replay(ctx context.Context, guarded bool, faults int, token string
 // play returns an error unless the hand-written version loses and the guarded one holds.
 func (r race) play(ctx context.Context, out io.Writer, faults int) error {
 	var loss *explore.Failure
-	if _, err := explore.Run(ctx, r.scenario(false, faults)); !errors.Is(err, explore.ErrViolated) || !errors.As(err, &loss) {
+	_, err := explore.Run(ctx, r.scenario(false, faults))
+	if !errors.Is(err, explore.ErrViolated) || !errors.As(err, &loss) {
 		return errors.Join(errors.New("the hand-written version did not lose"), err)
+	}
+	if !strings.Contains(loss.Err.Error(), r.harm) {
+		return fmt.Errorf("the hand-written version did not end in %q: %w", r.harm, err)
 	}
 	text := "   Hand-written: LOST, " + loss.Err.Error() + "\n"
 	for i, step := range loss.Trace {

@@ -25,9 +25,19 @@ func TestExploreHeadlineRaces(t *testing.T) {
 }
 
 func TestExploreDemoFailsOnTheWrongOutcome(t *testing.T) {
-	for guarded, want := range map[bool]string{true: "did not lose", false: "f lost"} {
-		r := race{function: "f", setup: func(api *fakeapi.Server, _ bool) (explore.World, func() string) { return deletion(api, guarded) }}
-		require.ErrorContains(t, r.play(t.Context(), &strings.Builder{}, 0), want)
+	for _, row := range []struct {
+		bothGuarded bool
+		harm, want  string
+	}{
+		{bothGuarded: true, harm: diskLeaked, want: "did not lose"},
+		{bothGuarded: false, harm: diskLeaked, want: "f lost"},
+		{bothGuarded: false, harm: diskMissing, want: "did not end in"},
+	} {
+		setup := func(api *fakeapi.Server, _ bool) (explore.World, func() string) {
+			return deletion(api, row.bothGuarded)
+		}
+		r := race{function: "f", harm: row.harm, setup: setup}
+		require.ErrorContains(t, r.play(t.Context(), &strings.Builder{}, 0), row.want)
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,7 +36,8 @@ func registration(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 			return csiNode, err
 		}
 		owner := []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
-		return csiNodes.Create(ctx, &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: owner}}, metav1.CreateOptions{})
+		csiNode = &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: owner}}
+		return csiNodes.Create(ctx, csiNode, metav1.CreateOptions{})
 	}
 	driver := func(ctx context.Context, client kubernetes.Interface) error {
 		if registered {
@@ -46,20 +48,27 @@ func registration(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 			return err
 		}
 		if !hasEntry(csiNode) {
-			csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, storagev1.CSINodeDriver{Name: "new.example.com", NodeID: "new-machine"})
+			entry := storagev1.CSINodeDriver{Name: "new.example.com", NodeID: "new-machine"}
+			csiNode.Spec.Drivers = append(csiNode.Spec.Drivers, entry)
 			_, err = client.StorageV1().CSINodes().Update(ctx, csiNode, metav1.UpdateOptions{})
 		}
 		registered = err == nil
 		return err
 	}
-	collector := func(ctx context.Context, _ kubernetes.Interface) error {
-		return explore.Step(ctx, "collect garbage", func() error { api.CollectGarbage(); return nil })
+	garbageCollector := func(ctx context.Context, _ kubernetes.Interface) error {
+		return explore.Step(ctx, "collect garbage", func() error {
+			api.CollectGarbage()
+			return nil
+		})
 	}
 
 	live := func() *storagev1.CSINode { return fixture.Get(admin.StorageV1().CSINodes(), "node-1") }
 	world := explore.World{
-		Actors:     []explore.Actor{{Name: "driver", Run: driver, Runs: 2}, {Name: "collector", Run: collector, Reliable: true}},
-		Invariants: []func() error{func() error { return unless(!registered || hasEntry(live()), "the registration is gone") }},
+		Actors: []explore.Actor{
+			{Name: "driver", Run: driver, Runs: 2},
+			{Name: "garbage collector", Run: garbageCollector, Reliable: true},
+		},
+		Invariants: []func() error{func() error { return unless(!registered || hasEntry(live()), registrationLost) }},
 		Goals:      []func() error{func() error { return unless(registered, "the driver never registered") }},
 		State:      func() string { return fmt.Sprint(registered) },
 	}
@@ -67,10 +76,12 @@ func registration(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 		if live() == nil {
 			return "there is no CSINode"
 		}
-		return fmt.Sprintf("CSINode owned by the live Node: %t; driver registered: %t", csinode.OwnedBy(live(), node), hasEntry(live()))
+		owned := csinode.OwnedBy(live(), node)
+		return fmt.Sprintf("CSINode owned by the live Node: %t; driver registered: %t", owned, hasEntry(live()))
 	}
 }
 
 func hasEntry(csiNode *storagev1.CSINode) bool {
-	return csiNode != nil && len(csiNode.Spec.Drivers) > 0 && csiNode.Spec.Drivers[len(csiNode.Spec.Drivers)-1].NodeID == "new-machine"
+	isNew := func(entry storagev1.CSINodeDriver) bool { return entry.NodeID == "new-machine" }
+	return csiNode != nil && slices.ContainsFunc(csiNode.Spec.Drivers, isNew)
 }

@@ -17,8 +17,9 @@ import (
 func droppedRelease(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
 	d := disk{attached: true}
 	config := func(client kubernetes.Interface) claims.Config {
+		configMaps := client.CoreV1().ConfigMaps(fixture.Namespace)
 		return claims.Config{
-			Store:               fixture.Must(claims.NewConfigMapStore(client.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)),
+			Store:               fixture.Must(claims.NewConfigMapStore(configMaps, fixture.Driver)),
 			Gone:                claims.PodGone(client.CoreV1().Pods),
 			ControllerUnpublish: func(ctx context.Context, _ string, _ claims.Claim) error { return d.unpublish(ctx) },
 			Workers:             1, // the explorer follows no goroutines
@@ -48,10 +49,13 @@ func droppedRelease(api *fakeapi.Server, guarded bool) (explore.World, func() st
 			{Name: "old leader", Run: oldLeader, Once: true, OnCrash: func() { eventPending = false }},
 			{Name: "new leader", Run: newLeader},
 		},
-		Invariants: []func() error{func() error { return unless(!d.attached || len(left()) > 0, "the disk is attached with no claim") }},
-		Goals: []func() error{func() error {
-			return unless(len(left()) == 0 || left()[0].Checkpoint == claims.Held && !guarded, "the release is never finished")
+		Invariants: []func() error{func() error {
+			return unless(!d.attached || len(left()) > 0, "the disk is attached with no claim")
 		}},
+		Goals: []func() error{
+			func() error { return unless(!d.attached, neverDetached) },
+			func() error { return unless(len(left()) == 0, "the claim is never freed") },
+		},
 		State: func() string { return fmt.Sprint(d, eventPending) },
 	}
 	return world, func() string {

@@ -17,7 +17,7 @@ import (
 	"github.com/csistate/csistate/resize"
 )
 
-// staleResize has a resizer look at a claim twice, from a cache, while it grows from 1Gi to 2Gi.
+// staleResize has a resizer look at a PVC twice, from a cache, while it grows from 1Gi to 2Gi.
 func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
 	admin := api.Client().CoreV1().PersistentVolumeClaims(fixture.Namespace)
 	fixture.BoundClaim(api.Client(), "data")
@@ -29,13 +29,12 @@ func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() strin
 
 	resizer := func(ctx context.Context, client kubernetes.Interface) error {
 		pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
-		write := func(old *corev1.PersistentVolumeClaim, conditions []corev1.PersistentVolumeClaimCondition, capacity corev1.ResourceList) (*corev1.PersistentVolumeClaim, error) {
-			updated := old.DeepCopy()
-			updated.Status.Conditions, updated.Status.Capacity = conditions, capacity
+		write := func(old, updated *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 			if guarded {
 				return resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated)
 			}
-			patch := fixture.Must(strategicpatch.CreateTwoWayMergePatch(fixture.Must(json.Marshal(old)), fixture.Must(json.Marshal(updated)), old))
+			before, after := fixture.Must(json.Marshal(old)), fixture.Must(json.Marshal(updated))
+			patch := fixture.Must(strategicpatch.CreateTwoWayMergePatch(before, after, old))
 			return pvcs.Patch(ctx, old.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 		}
 
@@ -43,24 +42,35 @@ func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() strin
 		if err != nil || pvc.Status.Phase != corev1.ClaimBound || finished(pvc) {
 			return err
 		}
-		resizing := []corev1.PersistentVolumeClaimCondition{{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue}}
-		if pvc, err = write(pvc, resizing, pvc.Status.Capacity); err != nil {
+		resizing := pvc.DeepCopy()
+		resizing.Status.Conditions = []corev1.PersistentVolumeClaimCondition{
+			{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue},
+		}
+		pvc, err = write(pvc, resizing)
+		if err != nil {
 			return err
 		}
-		if err = explore.Step(ctx, "expand the disk", func() error {
+		err = explore.Step(ctx, "expand the disk", func() error {
 			expandedAgain = expandedAgain || finished(fixture.Get(admin, "data"))
 			return nil
-		}); err == nil {
-			_, err = write(pvc, nil, pvc.Spec.Resources.Requests)
+		})
+		if err != nil {
+			return err
 		}
+		resized := pvc.DeepCopy()
+		resized.Status.Conditions = nil
+		resized.Status.Capacity = pvc.Spec.Resources.Requests
+		_, err = write(pvc, resized)
 		return err
 	}
 
 	world := explore.World{
 		Actors:     []explore.Actor{{Name: "resizer", Run: resizer, Runs: 2}},
-		Invariants: []func() error{func() error { return unless(!expandedAgain, "a finished claim was expanded again") }},
-		Goals:      []func() error{func() error { return unless(finished(fixture.Get(admin, "data")), "the claim never grew") }},
-		State:      func() string { return fmt.Sprint(expandedAgain) },
+		Invariants: []func() error{func() error { return unless(!expandedAgain, expandedTwice) }},
+		Goals: []func() error{func() error {
+			return unless(finished(fixture.Get(admin, "data")), "the PVC never grew")
+		}},
+		State: func() string { return fmt.Sprint(expandedAgain) },
 	}
 	return world, func() string {
 		status := fixture.Get(admin, "data").Status

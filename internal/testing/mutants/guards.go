@@ -37,7 +37,7 @@ func declare(name, file, guard, without string) mutant {
 func mutants() []mutant {
 	return slices.Concat(
 		preconditionsGuards(), fakeAPIGuards(), explorerGuards(),
-		csinodeGuards(), attachGuards(), resizeGuards(), claimsGuards(), pluginGuards(),
+		csinodeGuards(), attachGuards(), resizeGuards(), claimsGuards(), pluginGuards(), demoGuards(),
 	)
 }
 
