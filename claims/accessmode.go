@@ -19,8 +19,14 @@ const (
 
 func accessModeNames() []string {
 	return []string{
-		"UNKNOWN", "SINGLE_NODE_WRITER", "SINGLE_NODE_READER_ONLY", "MULTI_NODE_READER_ONLY", "MULTI_NODE_SINGLE_WRITER",
-		"MULTI_NODE_MULTI_WRITER", "SINGLE_NODE_SINGLE_WRITER", "SINGLE_NODE_MULTI_WRITER",
+		"UNKNOWN",
+		"SINGLE_NODE_WRITER",
+		"SINGLE_NODE_READER_ONLY",
+		"MULTI_NODE_READER_ONLY",
+		"MULTI_NODE_SINGLE_WRITER",
+		"MULTI_NODE_MULTI_WRITER",
+		"SINGLE_NODE_SINGLE_WRITER",
+		"SINGLE_NODE_MULTI_WRITER",
 	}
 }
 
@@ -66,8 +72,10 @@ func (c capability) matches(other capability) bool {
 
 // shares reports whether two nodes may have the volume.
 func (c capability) shares(other capability) bool {
-	oneWriter := c.mode == multiNodeSingleWriter || other.mode == multiNodeSingleWriter
-	return c.mode.mode() != SingleNode && other.mode.mode() != SingleNode && (!oneWriter || !c.writes() || !other.writes())
+	multiNode := c.mode.mode() != SingleNode && other.mode.mode() != SingleNode
+	allowsOneWriter := c.mode == multiNodeSingleWriter || other.mode == multiNodeSingleWriter
+	bothWrite := c.writes() && other.writes()
+	return multiNode && (!allowsOneWriter || !bothWrite)
 }
 
 func (c capability) writes() bool { return !c.readOnly && c.mode != multiNodeReaderOnly }

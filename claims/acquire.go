@@ -10,7 +10,7 @@ import (
 
 // Acquire stores a claim on a volume. Call it before the backend. It is idempotent, and acquiring
 // again defeats a release that has not reached its first checkpoint. In ControllerPublishVolume,
-// use [Ledger.Publish] instead: it also keeps a release from overtaking the backend's call.
+// use [Ledger.Publish] instead: it also keeps an unpublish from being reordered with the backend's call.
 //
 // The same compare-and-swap enforces the [Mode]. The error wraps [ErrRefused], and names the
 // holder in the way, if the modes clash or a release is under way on the same node. A claim counts
@@ -36,8 +36,10 @@ func Acquire(ctx context.Context, store Store, volume string, claim Claim) error
 
 func acquire(d *draft, claim Claim) error {
 	if held, ok := d.find(claim); ok && held.Checkpoint == Held {
-		if held.Node != claim.Node || held.Mode != claim.Mode || !maps.Equal(held.ownAttributes(), claim.ownAttributes()) {
-			return fmt.Errorf("%w: %v already holds it with another node name, mode or attributes", ErrRefused, held.Holder)
+		sameAttributes := maps.Equal(held.ownAttributes(), claim.ownAttributes())
+		if held.Node != claim.Node || held.Mode != claim.Mode || !sameAttributes {
+			return fmt.Errorf("%w: %v already holds it with another node name, mode or attributes",
+				ErrRefused, held.Holder)
 		}
 		held.Acquired++
 		d.set(held)
@@ -45,11 +47,13 @@ func acquire(d *draft, claim Claim) error {
 	}
 	for other := range d.all() {
 		switch {
-		case other.isFence() && !other.covers(claim.NodeID):
+		case other.isFence() && !other.covers(claim.NodeID): // it concerns another node
 		case other.Checkpoint != Held && (other.covers(claim.NodeID) || !other.shares(&claim)):
-			return fmt.Errorf("%w: the claim of %v on the node %q is being released", ErrRefused, other.Holder, other.NodeID)
+			return fmt.Errorf("%w: the claim of %v on the node %q is being released",
+				ErrRefused, other.Holder, other.NodeID)
 		case !other.shares(&claim):
-			return fmt.Errorf("%w: %v holds it as %v on the node %q", ErrRefused, other.Holder, other.Mode, other.NodeID)
+			return fmt.Errorf("%w: %v holds it as %v on the node %q",
+				ErrRefused, other.Holder, other.Mode, other.NodeID)
 		}
 	}
 	d.set(claim)

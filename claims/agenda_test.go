@@ -88,7 +88,8 @@ func TestC15ANotifiedHolderGoesBeforeASweep(t *testing.T) {
 
 func TestC15AHolderIsNotifiedBeforeItsVolumeIsListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBackend(hooked{Store: &claims.MemoryStore{}, beforeYield: func() error { return wait(t.Context(), time.Millisecond) }})
+		slowly := func() error { return wait(t.Context(), time.Millisecond) }
+		b := newBackend(hooked{Store: &claims.MemoryStore{}, beforeYield: slowly})
 		b.countChecks(time.Second)
 		b.acquireMany(t, 500)
 		w, _ := lead(t, b)

@@ -30,7 +30,7 @@ type proof struct {
 	valid bool
 	term  uint64
 	sent  stopwatch.Instant
-	seen  stopwatch.Instant // when a reply last showed that it stands
+	seen  stopwatch.Instant // when a response last showed that it stands
 }
 
 func (b *batch) run(ctx context.Context) {
@@ -90,7 +90,7 @@ func (b *batch) prepare(ctx context.Context, it *item) {
 	var err error
 	it.send, err = b.prepareUnpublish(ctx, it.Volume, claim)
 	if err = csi.Prepared(it.send != nil, err); err != nil {
-		b.answered(it, csi.NotSent(object.Unrelated(err)))
+		b.takeResult(it, csi.NotSent(object.Unrelated(err)))
 	}
 }
 
@@ -116,7 +116,7 @@ func (b *batch) unpublish(ctx context.Context, it *item) {
 	if unsaved {
 		b.fail(b.active(), err)
 	} else if it.active() {
-		b.answered(it, err)
+		b.takeResult(it, err)
 	}
 }
 
@@ -149,8 +149,8 @@ func (b *batch) authorize(ctx context.Context) error {
 	return err
 }
 
-// answered takes the result of an item's unpublish.
-func (b *batch) answered(it *item, err error) {
+// takeResult takes the result of an item's unpublish.
+func (b *batch) takeResult(it *item, err error) {
 	switch {
 	case it.reached == Releasing && errors.Is(err, ErrNodeGone):
 		it.Reason += "; its node is gone for good"
@@ -170,12 +170,12 @@ func (b *batch) fail(items []*item, err error) {
 	}
 }
 
-// quietAfter returns the deadline of a call that got no answer, and so may land until then.
-// For one that the backend answered, even with "busy" or "too many requests", it returns zero.
+// quietAfter returns the deadline of a call that got no response, and so may land until then.
+// For one that the backend responded to, even with "busy" or "too many requests", it returns zero.
 func quietAfter(ctx context.Context, err error) (quiet time.Time) {
 	code := drivererr.CodeOf(err)
-	answered := code.Final() || code == drivererr.Aborted || code == drivererr.ResourceExhausted
-	if err != nil && !answered && !errors.Is(err, ErrNodeGone) {
+	responded := code.Final() || code == drivererr.Aborted || code == drivererr.ResourceExhausted
+	if err != nil && !responded && !errors.Is(err, ErrNodeGone) {
 		quiet, _ = ctx.Deadline()
 	}
 	return quiet

@@ -37,7 +37,7 @@ func TestC14APassMovesAVolumesClaimsTogether(t *testing.T) {
 		client.ClearActions()
 		assert.Len(t, fixture.Must(claims.ReapOnStart(t.Context(), b.Config)).Released, 300)
 		assert.Len(t, b.taken(), 600)
-		assert.Equal(t, []string{"list configmaps", "patch configmaps", "patch configmaps", "delete configmaps"}, fixture.Requests(client))
+		assert.Equal(t, onConfigMaps("list", "patch", "patch", "delete"), fixture.Requests(client))
 	})
 }
 
@@ -58,7 +58,8 @@ func TestALongUnpublishOfEveryNodeIsAuthorisedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := replicas(t)
 		crowded(t, a.store, "pod", 20)
-		require.NoError(t, a.Unpublish(t.Context(), "v", "", func(ctx context.Context, _ string) error { return wait(ctx, 20*time.Second) }))
+		slowly := func(ctx context.Context, _ string) error { return wait(ctx, 20*time.Second) }
+		require.NoError(t, a.Unpublish(t.Context(), "v", "", slowly))
 		assert.Empty(t, a.stored())
 	})
 }
@@ -84,7 +85,7 @@ func TestALaterCallOfABatchSeesThatItsClaimIsNew(t *testing.T) {
 func TestOneFailingClaimHoldsUpNoOtherOfItsVolume(t *testing.T) {
 	b := newBackend(&claims.MemoryStore{})
 	crowded(t, b.Store, "dead", 3)
-	b.onCall = func(call string) error { return map[string]error{"node v dead1": errors.New("down")}[call] }
+	b.failCall("node v dead1", errors.New("down"))
 	report, err := claims.ReapOnStart(t.Context(), b.Config)
 	require.ErrorContains(t, err, "down")
 	assert.Len(t, report.Released, 2)
@@ -114,7 +115,7 @@ func TestAClaimThatIsFreedAndMadeAnewIsCheckedAgain(t *testing.T) {
 			return false, nil
 		}
 		gone = false
-		return true, errors.Join(claims.Release(ctx, newBackend(b.Store).Config, "v", claim.Holder), claims.Acquire(ctx, b.Store, "v", claim))
+		return true, releaseAndAcquire(ctx, b.Store, claim)
 	}
 	assert.Len(t, fixture.Must(claims.ReapOnStart(t.Context(), b.Config)).Kept, 1)
 	assert.Empty(t, b.taken())

@@ -20,7 +20,10 @@ func filled(b *testing.B, store claims.Store, count int, gone bool, call time.Du
 	for i := range count {
 		fixture.Check(claims.Acquire(b.Context(), store, fmt.Sprint("volume-", i), job(fmt.Sprint(i), "node")))
 	}
-	unpublish := func(context.Context, string, claims.Claim) error { time.Sleep(call); return nil }
+	unpublish := func(context.Context, string, claims.Claim) error {
+		time.Sleep(call)
+		return nil
+	}
 	return claims.Config{
 		Store: store, NodeUnpublish: unpublish, ControllerUnpublish: unpublish, Workers: 10,
 		Gone: func(context.Context, claims.Holder) (bool, error) { return gone, nil },
@@ -65,7 +68,8 @@ func BenchmarkPassMemory(b *testing.B) {
 			fixture.Must(claims.ReapOnStart(b.Context(), cfg)) // the server sorts its keys
 			before, peak, seen := liveHeap(), 0.0, 0
 			cfg.Observe = func(claims.Outcome) {
-				if seen++; seen%(count/5) == count/5-100 {
+				seen++
+				if seen%(count/5) == count/5-100 {
 					peak = max(peak, liveHeap()-before)
 				}
 			}
@@ -100,7 +104,8 @@ func BenchmarkCrowd(b *testing.B) {
 func BenchmarkPassOverOneVolume(b *testing.B) {
 	for _, count := range []int{300, 3000} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			client := &fixture.CountedConfigMaps{ConfigMapInterface: fakeapi.New().Client().CoreV1().ConfigMaps(fixture.Namespace)}
+			configMaps := fakeapi.New().Client().CoreV1().ConfigMaps(fixture.Namespace)
+			client := &fixture.CountedConfigMaps{ConfigMapInterface: configMaps}
 			cfg := newBackend(fixture.Must(claims.NewConfigMapStore(client, fixture.Driver))).Config
 			for b.Loop() {
 				b.StopTimer()

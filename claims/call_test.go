@@ -113,7 +113,7 @@ func TestAPublishCountsOnlyIfTheReplyShowsItsAttributes(t *testing.T) {
 	client := fakeapi.New().Client()
 	fixture.Webhook(client, func(cm *corev1.ConfigMap) { delete(cm.Data, "ledger.json") })
 	ledger := fixture.Must(claims.NewLedger(newBackend(configMapStore(client)).Config, claims.Schedule{}))
-	err := ledger.Publish(t.Context(), claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}, noPublish)
+	err := ledger.Publish(t.Context(), singleWriterOn("n"), noPublish)
 	require.ErrorContains(t, err, "lacks the record")
 	assert.True(t, preconditions.IsNotSent(err))
 }

@@ -11,7 +11,7 @@ import (
 func (b *batch) save(ctx context.Context) (stopwatch.Instant, error) {
 	active := b.active()
 	moved := make([]item, len(active))
-	write := func(full bool) answer {
+	write := func(full bool) result {
 		return b.queue.update(ctx, b.Timeout, func(d *draft) {
 			for i, it := range active {
 				moved[i] = *it

@@ -28,7 +28,7 @@ func (h Holder) String() string {
 	return fmt.Sprintf("%s %q (%s)", h.Kind, name, h.UID)
 }
 
-// A Claim records that a holder uses a volume on a node. Holder and NodeID identify it.
+// A Claim is an entry in the ledger: a holder uses a volume on a node. Holder and NodeID identify it.
 type Claim struct {
 	Holder Holder `json:"holder"`
 	// Node is the node's name in Kubernetes. It is optional.
@@ -81,9 +81,9 @@ type Checkpoint int
 const (
 	// Held means that no release has begun.
 	Held Checkpoint = iota
-	// Releasing means that node unpublish is next.
+	// Releasing means that Config.NodeUnpublish is next.
 	Releasing
-	// NodeDetached means that controller unpublish is next.
+	// NodeDetached means that Config.ControllerUnpublish is next.
 	NodeDetached
 	// Freed means that the claim has left the store.
 	Freed
@@ -121,12 +121,12 @@ type identity struct {
 	nodeID string
 }
 
-func (c *Claim) identity() identity { return identity{c.Holder, c.NodeID} }
+func (c *Claim) identity() identity { return identity{holder: c.Holder, nodeID: c.NodeID} }
 
 // check returns an error for a claim that cannot be stored as it is.
 func (c Claim) check() error {
-	valid := true
-	for _, s := range []string{c.Holder.Kind, c.Holder.Namespace, c.Holder.Name, string(c.Holder.UID), c.Node, c.NodeID, c.Release} {
+	h, valid := c.Holder, true
+	for _, s := range []string{h.Kind, h.Namespace, h.Name, string(h.UID), c.Node, c.NodeID, c.Release} {
 		valid = valid && utf8.ValidString(s)
 	}
 	for key, value := range c.Attributes {

@@ -20,19 +20,19 @@ type commit struct {
 	sent stopwatch.Instant
 }
 
-// run answers a batch of updates, unless the context ends.
+// run gives each update of a batch its result, unless the context ends.
 func (c *commit) run(batch []*update) {
 	record, err := c.swap(batch)
 	for attempt := 1; attempt < maxAttempts && errors.Is(err, ErrConflict); attempt++ {
 		record, err = c.swap(batch)
 	}
 	switch {
-	case err != nil && stopwatch.Ended(c.own.ctx) != nil:
+	case err != nil && stopwatch.Ended(c.own.ctx) != nil: // the others wait for the next turn
 	case noRoom(err) && len(batch) > 1: // find the updates that it concerns
 		c.run(batch[:len(batch)/2])
 		c.run(batch[len(batch)/2:])
 	default:
-		c.finish(batch, answer{Record: record, sent: c.sent, err: err})
+		c.finish(batch, result{Record: record, sent: c.sent, err: err})
 	}
 }
 
@@ -65,7 +65,7 @@ func (c *commit) apply(batch []*update) *draft {
 	d := &draft{base: *c.latest}
 	for _, u := range batch {
 		if err := stopwatch.Ended(u.ctx); err != nil {
-			u.end(answer{err: err})
+			u.end(result{err: err})
 		}
 		if !u.over {
 			u.edit(d)

@@ -11,7 +11,7 @@ import (
 )
 
 // ErrNodeGone is what [Config.NodeUnpublish] wraps to say that the node is gone for good, so that
-// it will never succeed. The release then goes on to controller unpublish.
+// it will never succeed. The release then goes on to Config.ControllerUnpublish.
 var ErrNodeGone = errors.New("the node is gone for good")
 
 // A PrepareFunc gets an unpublish ready, and returns the function that sends it.

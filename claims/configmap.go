@@ -127,7 +127,8 @@ func (s *configMapStore) Watch(ctx context.Context) (iter.Seq[string], error) {
 	if err != nil {
 		return nil, fmt.Errorf("list ConfigMaps: %w", err)
 	}
-	events, err := s.client.Watch(ctx, metav1.ListOptions{LabelSelector: s.selector(), ResourceVersion: now.ResourceVersion})
+	fromNow := metav1.ListOptions{LabelSelector: s.selector(), ResourceVersion: now.ResourceVersion}
+	events, err := s.client.Watch(ctx, fromNow)
 	if err != nil {
 		return nil, fmt.Errorf("watch ConfigMaps: %w", err)
 	}

@@ -121,7 +121,8 @@ func acquires(old, updated Record) bool {
 }
 
 func (s *configMapStore) object(volume string, v version) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.name(volume), UID: v.uid, ResourceVersion: v.resourceVersion}}
+	meta := metav1.ObjectMeta{Name: s.name(volume), UID: v.uid, ResourceVersion: v.resourceVersion}
+	return &corev1.ConfigMap{ObjectMeta: meta}
 }
 
 // write creates or patches the ConfigMap. One without claims gets another label, so that no pass lists it.

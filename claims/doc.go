@@ -1,29 +1,37 @@
 // Package claims is a ledger of who uses a volume, which no change of leader can leak.
 //
-// A CSI driver calls [Ledger.Publish] and [Ledger.Unpublish] from its two RPCs, on any replica, and
-// [Ledger.Run] while it is the leader. For other workloads there are [Acquire] and [Release], with
-// [ReapOnStart] or a [Watcher] for the leader.
+// Make a [Store] with [NewConfigMapStore]. Then:
 //
-// A [Claim] is stored before the backend is called. It carries all that its release needs, so the
-// release works when the holder's own record is long gone. A release is a chain of checkpoints in a
-// [Store], and any leader can resume it:
-//
-//	Held -> Releasing -> (node unpublish) -> NodeDetached -> (controller unpublish) -> Freed
-//
-// A release is set off by an event, and a change of leader drops events. So each new leader reads the
-// whole store, resumes unfinished releases, and releases the claims of holders that are confirmed gone.
-// A holder whose state is unknown is alive. Acquiring again between the liveness check and the first
-// checkpoint defeats the release.
+//   - In a CSI driver, call [NewLedger]. Call [Ledger.Publish] from ControllerPublishVolume and
+//     [Ledger.Unpublish] from ControllerUnpublishVolume, on any replica, and turn their errors into gRPC
+//     codes with [Code]. Call [Ledger.Run] while the replica is the leader.
+//   - For any other workload, call [Acquire] and [Release]. The leader runs a [Watcher], or calls
+//     [ReapOnStart] for a single pass.
 //
 // # The caller's duties
 //
 //  1. Make every call to the backend idempotent, and pass it the context, whose deadline the ledger
 //     relies on.
-//  2. Return a gRPC code with an error that the backend answered. One without may still land, and
-//     holds up the opposite call until its deadline.
+//  2. If the backend responded with an error, return it with a gRPC code. A call whose error has none
+//     may still land, and holds up the opposite call until its deadline.
 //  3. Give every replica the same Config.Timeout.
 //  4. With Config.Gone, set Config.InUse too: see [VolumeInUse].
 //  5. Release what a Ledger publishes only through a Ledger.
+//
+// # The race
+//
+// A release is set off by an event, such as the deletion of a Pod, and a change of leader drops events.
+// The volume then stays attached for good.
+//
+// So a [Claim], which is an entry in the ledger and not a PVC, is stored before the backend is called.
+// It carries all that its release needs, so the release works when the holder's own object is long gone.
+// A release is a chain of checkpoints in the Store, and any leader can resume it:
+//
+//	Held -> Releasing -> (Config.NodeUnpublish) -> NodeDetached -> (Config.ControllerUnpublish) -> Freed
+//
+// Each new leader reads the whole store, resumes unfinished releases, and releases the claims of holders
+// that are confirmed gone. A holder whose state is unknown is alive. Acquiring again between the liveness
+// check and the first checkpoint defeats the release.
 //
 // # Limits
 //

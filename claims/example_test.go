@@ -31,6 +31,38 @@ func ExampleReapOnStart() {
 	// [volume "disk-1": Pod "shop/db-0" (5f2c): released: its holder is gone] <nil>
 }
 
+func ExampleRelease() {
+	ctx, store := context.Background(), &claims.MemoryStore{}
+	job := claims.Holder{Kind: "Job", Name: "backup"}
+	_ = claims.Acquire(ctx, store, "disk-1", claims.Claim{Holder: job, NodeID: "i-1"})
+
+	// The lookup comes before the checkpoint, so that no request delays the call that it authorises.
+	prepare := func(_ context.Context, volume string, claim claims.Claim) (func(context.Context) error, error) {
+		fmt.Println("look up the address of", claim.NodeID)
+		return func(context.Context) error {
+			fmt.Println("unmount", volume)
+			return nil
+		}, nil
+	}
+	cfg := claims.Config{
+		Store:                store,
+		PrepareNodeUnpublish: prepare,
+		Observe: func(o claims.Outcome) {
+			if o.Verdict == claims.Absent {
+				fmt.Println("nothing to release")
+			}
+		},
+	}
+	fmt.Println(claims.Release(ctx, cfg, "disk-1", job))
+	fmt.Println(claims.Release(ctx, cfg, "disk-1", job)) // a retry
+	// Output:
+	// look up the address of i-1
+	// unmount disk-1
+	// <nil>
+	// nothing to release
+	// <nil>
+}
+
 func ExampleLedger() {
 	ctx, client := context.Background(), fakeapi.New().Client()
 	detach := func(_ context.Context, nodeID string) error {

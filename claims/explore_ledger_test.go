@@ -18,8 +18,8 @@ import (
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-// A wish is one CSI call, which the attacher sends to either replica until one answers with success.
-type wish struct {
+// An rpc is one CSI call, which the attacher sends to either replica until one returns success.
+type rpc struct {
 	publish bool
 	node    int
 }
@@ -27,7 +27,7 @@ type wish struct {
 // A site is two replicas of a driver with no lock, one volume, and the nodes "0" and "1". Time passes
 // in ticks of one Timeout. A call may land at any time until two ticks after the write that authorised it.
 type site struct {
-	wishes []wish
+	rpcs []rpc
 	// The bounds: how many ticks are interleaved, and how many passes the leader makes among them.
 	ticks, leaderRuns int
 	noDeadlines       bool
@@ -38,9 +38,9 @@ type site struct {
 	ledgers [2]*claims.Ledger
 
 	now struct {
-		tick, granted, detaches int // granted counts the wishes
-		attached                [2]bool
-		replicas                [2]struct {
+		tick, succeeded, detaches int // succeeded counts the rpcs
+		attached                  [2]bool
+		replicas                  [2]struct {
 			wrote, ids int
 			readings   string // of the clock in this pass, which its further steps depend on
 			stale      bool
@@ -58,7 +58,7 @@ func (s *site) boot(i int) {
 	s.ledgers[i] = fixture.Must(claims.NewLedger(claims.Config{
 		Store: s.stores[i], Timeout: tick,
 		ControllerUnpublish: func(ctx context.Context, _ string, c claims.Claim) error {
-			return s.backend(ctx, i, wish{node: int(c.NodeID[0] - '0')})
+			return s.backend(ctx, i, rpc{node: int(c.NodeID[0] - '0')})
 		},
 	}, claims.Schedule{}))
 	now := func() time.Time {
@@ -71,7 +71,7 @@ func (s *site) boot(i int) {
 	})
 }
 
-func (s *site) backend(ctx context.Context, i int, w wish) error {
+func (s *site) backend(ctx context.Context, i int, w rpc) error {
 	_, err := explore.Call(ctx, fmt.Sprintf("backend call %+v", w), func() (bool, error) {
 		if s.now.tick >= s.now.replicas[i].wrote+2 && !s.noDeadlines {
 			return false, context.DeadlineExceeded
@@ -85,13 +85,13 @@ func (s *site) backend(ctx context.Context, i int, w wish) error {
 	return err
 }
 
-// serve answers one CSI call. The attacher may give up on it at any time after the replica's first read.
+// serve serves one CSI call. The attacher may give up on it at any time after the replica's first read.
 func (s *site) serve(ctx context.Context, i, number int) error {
-	w, r := s.wishes[number], &s.now.replicas[i]
+	w, r := s.rpcs[number], &s.now.replicas[i]
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.stores[i].afterGet = sync.OnceFunc(func() {
-		r.stale = s.now.granted > number
+		r.stale = s.now.succeeded > number
 		if r.stale {
 			cancel()
 		}
@@ -99,19 +99,21 @@ func (s *site) serve(ctx context.Context, i, number int) error {
 	defer func() { s.stores[i].afterGet = nil }()
 
 	var err error
-	if node := fmt.Sprint(w.node); w.publish {
+	node := fmt.Sprint(w.node)
+	send := func(ctx context.Context) error { return s.backend(ctx, i, w) }
+	if w.publish {
 		p := claims.Publication{Volume: "disk", NodeID: node, AccessMode: singleNodeWriter}
-		err = s.ledgers[i].Publish(call, p, func(ctx context.Context) error { return s.backend(ctx, i, w) })
+		err = s.ledgers[i].Publish(call, p, send)
 	} else {
-		err = s.ledgers[i].Unpublish(call, "disk", node, func(ctx context.Context, _ string) error { return s.backend(ctx, i, w) })
+		err = s.ledgers[i].Unpublish(call, "disk", node, func(ctx context.Context, _ string) error { return send(ctx) })
 	}
 	if err == nil {
-		s.now.granted = max(s.now.granted, number+1)
+		s.now.succeeded = max(s.now.succeeded, number+1)
 	}
 	return err
 }
 
-// replica 0 serves one wish. Replica 1 is the leader, and serves the wishes in order until one fails.
+// replica 0 serves one rpc. Replica 1 is the leader, and serves the rpcs in order until one fails.
 func (s *site) replica(i, runs int) explore.Actor {
 	run := func(ctx context.Context, c kubernetes.Interface) error {
 		defer func() { s.now.replicas[i].readings = "" }()
@@ -121,8 +123,8 @@ func (s *site) replica(i, runs int) explore.Actor {
 				return err
 			}
 		}
-		first, err := explore.Call(ctx, "take a CSI call", func() (int, error) { return s.now.granted, nil })
-		for number := first; number < len(s.wishes) && err == nil; number++ {
+		first, err := explore.Call(ctx, "take a CSI call", func() (int, error) { return s.now.succeeded, nil })
+		for number := first; number < len(s.rpcs) && err == nil; number++ {
 			err = s.serve(ctx, i, number)
 			if i == 0 {
 				break
@@ -147,10 +149,10 @@ func (s *site) invariant() error {
 			return errors.New("the disk is attached with no claim")
 		}
 	}
-	switch last := s.wishes[len(s.wishes)-1]; {
-	case s.now.attached == [2]bool{true, true}:
+	switch last := s.rpcs[len(s.rpcs)-1]; {
+	case s.now.attached[0] && s.now.attached[1]:
 		return errors.New("the disk is on two nodes")
-	case s.now.granted == len(s.wishes) && !s.now.attached[last.node], s.now.detaches > 1:
+	case s.now.succeeded == len(s.rpcs) && !s.now.attached[last.node], s.now.detaches > 1:
 		return errors.New("a live disk was detached")
 	}
 	return nil
@@ -158,10 +160,20 @@ func (s *site) invariant() error {
 
 func (s *site) goal() error {
 	stored := s.stored()
-	if s.now.granted < len(s.wishes) || len(stored) != 1 || stored[0].Attributes["csistate/pending"] != "" {
-		return fmt.Errorf("%d calls succeeded, and the record has %v", s.now.granted, stored)
+	if s.now.succeeded < len(s.rpcs) || len(stored) != 1 || stored[0].Attributes["csistate/pending"] != "" {
+		return fmt.Errorf("%d calls succeeded, and the record has %v", s.now.succeeded, stored)
 	}
 	return nil
+}
+
+func (s *site) passATimeout(ctx context.Context, _ kubernetes.Interface) error {
+	_, err := explore.Call(ctx, "a Timeout passes", func() (bool, error) {
+		if s.goal() != nil {
+			s.now.tick++
+		}
+		return true, nil
+	})
+	return err
 }
 
 func (s site) scenario(faults int, kinds explore.Fault) explore.Scenario {
@@ -172,17 +184,10 @@ func (s site) scenario(faults int, kinds explore.Fault) explore.Scenario {
 		s.boot(1)
 		s.stores[0].Store = s.admin
 		s.now.attached[0] = true
-		err := s.ledgers[0].Publish(context.Background(), claims.Publication{Volume: "disk", NodeID: "0", AccessMode: singleNodeWriter}, noPublish)
+		first := claims.Publication{Volume: "disk", NodeID: "0", AccessMode: singleNodeWriter}
+		err := s.ledgers[0].Publish(context.Background(), first, noPublish)
 
-		clock := explore.Actor{Name: "time", Runs: s.ticks, Reliable: true, Run: func(ctx context.Context, _ kubernetes.Interface) error {
-			_, err := explore.Call(ctx, "a Timeout passes", func() (bool, error) {
-				if s.goal() != nil {
-					s.now.tick++
-				}
-				return true, nil
-			})
-			return err
-		}}
+		clock := explore.Actor{Name: "time", Runs: s.ticks, Reliable: true, Run: s.passATimeout}
 		return explore.World{
 			Actors:     []explore.Actor{s.replica(0, 1), s.replica(1, s.leaderRuns), clock},
 			Invariants: []func() error{s.invariant},
@@ -194,21 +199,22 @@ func (s site) scenario(faults int, kinds explore.Fault) explore.Scenario {
 	}}
 }
 
-func reattach() []wish { return []wish{{node: 0}, {publish: true, node: 0}} }
+func reattach() []rpc { return []rpc{{publish: false, node: 0}, {publish: true, node: 0}} }
 
 func TestExploreTwoReplicasDetachAndReattach(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, site{wishes: reattach(), ticks: 1, leaderRuns: 1}.scenario(fixture.Faults(1), 0))
+	explore.Check(t, site{rpcs: reattach(), ticks: 1, leaderRuns: 1}.scenario(fixture.Faults(1), 0))
 }
 
 func TestExploreTwoReplicasWhileADeadlinePasses(t *testing.T) {
 	t.Parallel()
-	s := site{wishes: reattach(), ticks: 2, leaderRuns: 1, onlyLeaderFails: fixture.Narrowed(true, false)}
+	s := site{rpcs: reattach(), ticks: 2, leaderRuns: 1, onlyLeaderFails: fixture.Narrowed(true, false)}
 	explore.Check(t, s.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
 func TestExploreLimitACallThatLandsAfterItsDeadline(t *testing.T) {
 	t.Parallel()
-	_, err := explore.Run(t.Context(), site{wishes: reattach(), ticks: 2, leaderRuns: 1, noDeadlines: true}.scenario(0, 0))
+	s := site{rpcs: reattach(), ticks: 2, leaderRuns: 1, noDeadlines: true}
+	_, err := explore.Run(t.Context(), s.scenario(0, 0))
 	require.ErrorContains(t, err, "a live disk was detached")
 }

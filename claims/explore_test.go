@@ -21,6 +21,7 @@ type stage struct {
 	mode        claims.Mode
 	sameNode    bool // both holders are on the node "0", and both start dead
 	noDeadlines bool
+	starting    []int // the holders that start while the leaders work
 
 	now struct {
 		alive, mounted, using [2]bool // by holder
@@ -34,7 +35,8 @@ func configMapStore(c kubernetes.Interface) claims.Store {
 }
 
 func (s *stage) claim(holder int) claims.Claim {
-	c := claims.Claim{Holder: claims.Holder{Kind: "Job", Name: fmt.Sprint(holder)}, NodeID: fmt.Sprint(holder), Mode: s.mode}
+	name := fmt.Sprint(holder)
+	c := claims.Claim{Holder: claims.Holder{Kind: "Job", Name: name}, NodeID: name, Mode: s.mode}
 	if s.sameNode {
 		c.NodeID = "0"
 	}
@@ -56,46 +58,64 @@ func (s *stage) leader(i int) explore.Actor {
 			return err
 		}
 	}
+	mounted := func(c claims.Claim) *bool { return &s.now.mounted[number(c.Holder.Name)] }
+	published := func(c claims.Claim) *bool { return &s.now.published[number(c.NodeID)] }
 	return explore.Actor{Name: fmt.Sprint("leader ", i), Run: func(ctx context.Context, c kubernetes.Interface) error {
 		_, err := claims.ReapOnStart(ctx, claims.Config{
-			Store: hooked{Store: configMapStore(c), afterPut: func() { s.now.expired[i] = false }}, Workers: 1, Timeout: time.Hour,
-			Gone: func(ctx context.Context, h claims.Holder) (bool, error) {
-				return explore.Call(ctx, "look for holder "+h.Name, func() (bool, error) { return !s.now.alive[h.Name[0]-'0'], nil })
-			},
-			NodeUnpublish:       unpublish("node unpublish", func(c claims.Claim) *bool { return &s.now.mounted[c.Holder.Name[0]-'0'] }),
-			ControllerUnpublish: unpublish("controller unpublish", func(c claims.Claim) *bool { return &s.now.published[c.NodeID[0]-'0'] }),
+			Store:               hooked{Store: configMapStore(c), afterPut: func() { s.now.expired[i] = false }},
+			Workers:             1,
+			Timeout:             time.Hour,
+			Gone:                s.gone,
+			NodeUnpublish:       unpublish("node unpublish", mounted),
+			ControllerUnpublish: unpublish("controller unpublish", published),
 		})
 		return err
 	}}
 }
 
+func (s *stage) gone(ctx context.Context, h claims.Holder) (bool, error) {
+	return explore.Call(ctx, "look for holder "+h.Name, func() (bool, error) {
+		return !s.now.alive[number(h.Name)], nil
+	})
+}
+
+// number returns the index of a holder or node, from its name.
+func number(name string) int { return int(name[0] - '0') }
+
 // holder starts, acquires, and uses the volume if it may.
 func (s *stage) holder(i int) explore.Actor {
-	return explore.Actor{Name: fmt.Sprint("holder ", i), Once: true, Reliable: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
-		_, _ = explore.Call(ctx, "start", func() (bool, error) { s.now.alive[i] = true; return true, nil })
+	run := func(ctx context.Context, c kubernetes.Interface) error {
+		_, _ = explore.Call(ctx, "start", func() (bool, error) {
+			s.now.alive[i] = true
+			return true, nil
+		})
 		if err := claims.Acquire(ctx, configMapStore(c), "disk", s.claim(i)); err != nil {
 			return err
 		}
 		return explore.Step(ctx, "publish", func() error {
-			s.now.using[i], s.now.mounted[i], s.now.published[s.claim(i).NodeID[0]-'0'] = true, true, true
+			s.now.using[i], s.now.mounted[i] = true, true
+			s.now.published[number(s.claim(i).NodeID)] = true
 			if !s.noDeadlines {
-				s.now.expired = [2]bool{true, true}
+				s.now.expired[0], s.now.expired[1] = true, true
 			}
 			return nil
 		})
-	}}
+	}
+	return explore.Actor{Name: fmt.Sprint("holder ", i), Once: true, Reliable: true, Run: run}
 }
+
+func both(flags [2]bool) bool { return flags[0] && flags[1] }
 
 func (s *stage) invariant() error {
 	for i, using := range s.now.using {
-		if using && (!s.now.mounted[i] || !s.now.published[s.claim(i).NodeID[0]-'0']) {
+		if using && (!s.now.mounted[i] || !s.now.published[number(s.claim(i).NodeID)]) {
 			return errors.New("a live holder's volume was released")
 		}
 	}
-	if s.mode == claims.SingleWriter && (s.now.using == [2]bool{true, true} || s.now.published == [2]bool{true, true}) {
+	if s.mode == claims.SingleWriter && (both(s.now.using) || both(s.now.published)) {
 		return errors.New("a single-writer volume has two holders")
 	}
-	if s.sameNode && !s.now.published[0] && s.now.mounted != [2]bool{} {
+	if s.sameNode && !s.now.published[0] && (s.now.mounted[0] || s.now.mounted[1]) {
 		return errors.New("the disk was detached under a mount")
 	}
 	return nil
@@ -104,10 +124,10 @@ func (s *stage) invariant() error {
 func (s *stage) goal(store claims.Store) error {
 	var mounted, published [2]bool
 	for _, c := range fixture.Must(store.Get(context.Background(), "disk")).Claims {
-		if !s.now.alive[c.Holder.Name[0]-'0'] || c.Checkpoint != claims.Held {
+		if !s.now.alive[number(c.Holder.Name)] || c.Checkpoint != claims.Held {
 			return fmt.Errorf("the claim of %v was never freed", c.Holder)
 		}
-		mounted[c.Holder.Name[0]-'0'], published[c.NodeID[0]-'0'] = true, true
+		mounted[number(c.Holder.Name)], published[number(c.NodeID)] = true, true
 	}
 	if mounted != s.now.mounted || published != s.now.published {
 		return errors.New("the backend and the claims differ")
@@ -115,10 +135,11 @@ func (s *stage) goal(store claims.Store) error {
 	return nil
 }
 
-func (s stage) scenario(faults int, kinds explore.Fault, holders ...int) explore.Scenario {
+func (s stage) scenario(faults int, kinds explore.Fault) explore.Scenario {
 	return explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
 		s, store := s, configMapStore(api.Client())
-		s.now.mounted, s.now.published[0] = [2]bool{true, s.sameNode}, true
+		s.now.published[0] = true
+		s.now.mounted[0], s.now.mounted[1] = true, s.sameNode
 		err := claims.Acquire(context.Background(), store, "disk", s.claim(0))
 		if s.sameNode {
 			err = errors.Join(err, claims.Acquire(context.Background(), store, "disk", s.claim(1)))
@@ -129,8 +150,9 @@ func (s stage) scenario(faults int, kinds explore.Fault, holders ...int) explore
 			Goals:      []func() error{func() error { return s.goal(store) }},
 			State:      func() string { return fmt.Sprint(s.now) },
 		}
-		w.Actors[0].Reliable = faults == 1 // the leaders are alike, so it makes no difference which suffers the only fault
-		for _, i := range holders {
+		// The leaders are alike, so it makes no difference which suffers the only fault.
+		w.Actors[0].Reliable = faults == 1
+		for _, i := range s.starting {
 			w.Actors = append(w.Actors, s.holder(i))
 		}
 		return w, err
@@ -139,26 +161,28 @@ func (s stage) scenario(faults int, kinds explore.Fault, holders ...int) explore
 
 func TestExploreAHolderComesBack(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{}.scenario(fixture.Faults(1), 0, 0))
+	explore.Check(t, stage{starting: []int{0}}.scenario(fixture.Faults(1), 0))
 }
 
 func TestExploreAHolderComesBackAndARivalArrives(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{}.scenario(1, fixture.Narrowed(explore.LoseReply, 0), 0, 1))
+	explore.Check(t, stage{starting: []int{0, 1}}.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
 func TestExploreTwoClaimsOnANodeAreReleasedTogether(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{mode: claims.SingleNode, sameNode: true}.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
+	s := stage{mode: claims.SingleNode, sameNode: true}
+	explore.Check(t, s.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
 func TestExploreOneOfTwoClaimsOnANodeComesBack(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{mode: claims.SingleNode, sameNode: true}.scenario(1, fixture.Narrowed(explore.LoseReply, 0), 1))
+	s := stage{mode: claims.SingleNode, sameNode: true, starting: []int{1}}
+	explore.Check(t, s.scenario(1, fixture.Narrowed(explore.LoseReply, 0)))
 }
 
-func TestExploreLimitAnOvertakenUnpublish(t *testing.T) {
+func TestExploreLimitAReorderedUnpublish(t *testing.T) {
 	t.Parallel()
-	_, err := explore.Run(t.Context(), stage{noDeadlines: true}.scenario(0, 0, 0))
+	_, err := explore.Run(t.Context(), stage{noDeadlines: true, starting: []int{0}}.scenario(0, 0))
 	require.ErrorContains(t, err, "a live holder's volume was released")
 }

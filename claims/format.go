@@ -38,7 +38,8 @@ type header struct {
 // its longest checkpoint, so a record that took an acquire can take every release.
 func encode(driver string, r Record) (map[string]string, error) {
 	claims, ledger := splitAttributes(r.Claims)
-	record, err := json.Marshal(stored{header{formatVersion, driver, r.Volume}, claims})
+	head := header{Version: formatVersion, Driver: driver, Volume: r.Volume}
+	record, err := json.Marshal(stored{header: head, Claims: claims})
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,8 @@ func encode(driver string, r Record) (map[string]string, error) {
 		}
 	}
 	if size > maxRecordSize {
-		return nil, fmt.Errorf("%w: %d claims need %d bytes, and a ConfigMap holds %d", ErrFull, len(r.Claims), size, maxRecordSize)
+		return nil, fmt.Errorf("%w: %d claims need %d bytes, and a ConfigMap holds %d",
+			ErrFull, len(r.Claims), size, maxRecordSize)
 	}
 	return data, nil
 }

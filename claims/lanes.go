@@ -26,7 +26,7 @@ type place struct {
 
 func (l *lanes) Push(volume string) {
 	lane := l.priorityOf(volume)
-	l.places[volume] = place{lane, l.lanes[lane].PushBack(volume)}
+	l.places[volume] = place{lane: lane, element: l.lanes[lane].PushBack(volume)}
 }
 
 // Touch is called when a volume is added again.

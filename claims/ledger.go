@@ -21,9 +21,9 @@ var (
 
 var errInvalid = errors.New("invalid argument")
 
-// Code returns the gRPC code that a driver answers with for an error of a [Ledger]:
+// Code returns the gRPC code that a driver returns for an error of a [Ledger]:
 //
-//	return reply, status.Error(codes.Code(claims.Code(err)), fmt.Sprint(err))
+//	return response, status.Error(codes.Code(claims.Code(err)), fmt.Sprint(err))
 //
 // It is OK for nil, InvalidArgument for bad input, FailedPrecondition for [ErrPublishedElsewhere],
 // AlreadyExists for [ErrIncompatible] and Aborted for [ErrPending]. An error from the backend keeps its
@@ -51,14 +51,14 @@ func Code(err error) uint32 {
 }
 
 // A Ledger serves ControllerPublishVolume and ControllerUnpublishVolume for a driver with any number
-// of replicas. Each call is on record before it reaches the backend, and no node is given a volume
+// of replicas. Each call is recorded before it reaches the backend, and no node is given a volume
 // while an unpublish may still be on its way there. It is safe for concurrent use.
 //
 // That holds if every release goes through a Ledger. [Release], [ReapOnStart] and a [Watcher] can work
 // on the same store, but take a release over without waiting for the earlier caller's deadline.
 //
-// A call to the backend got no answer, and so may land until its deadline, if its error has no gRPC
-// code, or Canceled, DeadlineExceeded or Unavailable. Return another code if the backend has answered.
+// A call to the backend got no response, and so may land until its deadline, if its error has no gRPC
+// code, or Canceled, DeadlineExceeded or Unavailable. Return another code if the backend has responded.
 type Ledger struct {
 	releaser *releaser // that of the watcher
 	watcher  *Watcher
@@ -73,7 +73,7 @@ type target struct{ volume, nodeID string }
 // NewLedger checks its arguments and returns a Ledger. Make one for each process, with the same
 // Timeout in every replica.
 //
-// cfg needs a Store, and a controller unpublish with which [Ledger.Run] finishes a release when no
+// cfg needs a Store, and a ControllerUnpublish with which [Ledger.Run] finishes a release when no
 // CSI call is being served. Gone may be nil. Term, Workers, DryRun and Observe concern only Run.
 func NewLedger(cfg Config, schedule Schedule) (*Ledger, error) {
 	if cfg.Store != nil && !cfg.hasUnpublish(NodeDetached) {

@@ -30,7 +30,7 @@ type Publication struct {
 // It refuses, with no call, with [ErrPublishedElsewhere], [ErrIncompatible] or [ErrPending]. After an
 // error from publish the claim stays until [Ledger.Unpublish], since the volume may be attached.
 // Only if the backend refuses a first publish, with InvalidArgument, NotFound, AlreadyExists,
-// FailedPrecondition or ResourceExhausted, is the claim removed. If the call got no answer, the publish
+// FailedPrecondition or ResourceExhausted, is the claim removed. If the call got no response, the publish
 // stays pending until its deadline.
 //
 // To record a volume that was attached before the ledger existed, pass a publish that does nothing.
@@ -46,7 +46,7 @@ func (l *Ledger) Publish(ctx context.Context, p Publication, publish func(contex
 		err = fmt.Errorf("%w: the publish function is nil", errInvalid)
 	}
 	if err == nil {
-		err = l.serve(target{p.Volume, p.NodeID}, func(q *queue) error {
+		err = l.serve(target{volume: p.Volume, nodeID: p.NodeID}, func(q *queue) error {
 			call := publishCall{releaser: l.releaser, queue: q, claim: claim}
 			return call.do(ctx, publish)
 		})
@@ -59,9 +59,12 @@ func (l *Ledger) Publish(ctx context.Context, p Publication, publish func(contex
 
 func (p Publication) claim(id string) Claim {
 	c := Claim{
-		Holder: cmp.Or(p.Holder, Holder{Kind: publishKind, Name: p.NodeID}),
-		Node:   p.Node, NodeID: p.NodeID, Mode: p.AccessMode.mode(), Acquired: 1,
+		Holder:     cmp.Or(p.Holder, Holder{Kind: publishKind, Name: p.NodeID}),
+		Node:       p.Node,
+		NodeID:     p.NodeID,
+		Mode:       p.AccessMode.mode(),
 		Attributes: map[string]string{accessModeKey: p.AccessMode.String(), publishKey: id, pendingKey: "true"},
+		Acquired:   1,
 	}
 	if p.ReadOnly {
 		c.Attributes[readOnlyKey] = "true"
@@ -191,7 +194,8 @@ func (p *publishCall) admit(d *draft) error {
 		case !here && has.mode != 0 && !has.shares(wanted):
 			return fmt.Errorf("%w: %q has it as %v", ErrPublishedElsewhere, other.NodeID, has)
 		case !here && has.mode == 0 && !other.shares(&p.claim):
-			return fmt.Errorf("%w: %v holds it as %v on %q", ErrPublishedElsewhere, other.Holder, other.Mode, other.NodeID)
+			return fmt.Errorf("%w: %v holds it as %v on %q",
+				ErrPublishedElsewhere, other.Holder, other.Mode, other.NodeID)
 		}
 	}
 	return nil
@@ -209,7 +213,7 @@ func (p *publishCall) end(d *draft, callErr error) error {
 	switch {
 	case !ok, stored.Checkpoint != Held, !same && !time.Now().Before(p.deadline):
 		return fmt.Errorf("%w: it may have been unpublished since the call", ErrPending)
-	case !same, !p.sightings.passed(p.quiet):
+	case !same, !p.sightings.passed(p.quiet): // it stays pending
 	case p.first && tookNoEffect(callErr):
 		d.remove(stored)
 	default:
@@ -221,7 +225,8 @@ func (p *publishCall) end(d *draft, callErr error) error {
 // tookNoEffect reports whether a publish was not sent, or got one of the refusals that CSI lists.
 func tookNoEffect(err error) bool {
 	switch drivererr.CodeOf(err) {
-	case drivererr.InvalidArgument, drivererr.NotFound, drivererr.AlreadyExists, drivererr.FailedPrecondition, drivererr.ResourceExhausted:
+	case drivererr.InvalidArgument, drivererr.NotFound, drivererr.AlreadyExists,
+		drivererr.FailedPrecondition, drivererr.ResourceExhausted:
 		return true
 	default:
 		return preconditions.IsNotSent(err)

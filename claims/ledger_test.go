@@ -86,9 +86,8 @@ func replicas(t *testing.T, edits ...func(*claims.Config)) (a, b *replica) {
 	api, shared := fakeapi.New(), &array{nodes: map[string]bool{}}
 	start := func(name string) *replica {
 		r := &replica{array: shared, t: t, name: name, store: configMapStore(api.Client())}
-		cfg := claims.Config{Store: r.store, ControllerUnpublish: func(ctx context.Context, _ string, c claims.Claim) error {
-			return r.send(ctx, "finish", c.NodeID)
-		}}
+		finish := func(ctx context.Context, _ string, c claims.Claim) error { return r.send(ctx, "finish", c.NodeID) }
+		cfg := claims.Config{Store: r.store, ControllerUnpublish: finish}
 		for _, edit := range edits {
 			edit(&cfg)
 		}
@@ -133,11 +132,23 @@ func (r *replica) publishAs(p claims.Publication) error {
 }
 
 func (r *replica) publish(nodeID string) error {
-	return r.publishAs(claims.Publication{NodeID: nodeID, AccessMode: singleNodeWriter})
+	return r.publishAs(singleWriterOn(nodeID))
+}
+
+// publishFor publishes to the node "n" for a holder.
+func (r *replica) publishFor(holder claims.Holder) error {
+	p := singleWriterOn("n")
+	p.Holder = holder
+	return r.publishAs(p)
+}
+
+func singleWriterOn(nodeID string) claims.Publication {
+	return claims.Publication{Volume: "v", NodeID: nodeID, AccessMode: singleNodeWriter}
 }
 
 func (r *replica) unpublish(nodeID string) error {
-	return r.Unpublish(r.t.Context(), "v", nodeID, func(ctx context.Context, id string) error { return r.send(ctx, "unpublish", id) })
+	send := func(ctx context.Context, id string) error { return r.send(ctx, "unpublish", id) }
+	return r.Unpublish(r.t.Context(), "v", nodeID, send)
 }
 
 func (r *replica) stored() []claims.Claim {
@@ -185,14 +196,14 @@ func TestRequestsForAPublicationsLife(t *testing.T) {
 	b := newBackend(configMapStore(client))
 	b.NodeUnpublish = nil
 	ledger := fixture.Must(claims.NewLedger(b.Config, claims.Schedule{}))
-	publication := claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}
+	publication := singleWriterOn("n")
 
 	require.NoError(t, ledger.Publish(t.Context(), publication, noPublish))
-	assert.Equal(t, []string{"get configmaps", "create configmaps", "patch configmaps"}, fixture.Requests(client))
+	assert.Equal(t, onConfigMaps("get", "create", "patch"), fixture.Requests(client))
 	require.NoError(t, ledger.Unpublish(t.Context(), "v", "n", noUnpublish))
-	assert.Equal(t, []string{"get configmaps", "patch configmaps", "delete configmaps"}, fixture.Requests(client))
+	assert.Equal(t, onConfigMaps("get", "patch", "delete"), fixture.Requests(client))
 	require.NoError(t, ledger.Unpublish(t.Context(), "v", "n", noUnpublish))
-	assert.Equal(t, []string{"get configmaps", "create configmaps", "delete configmaps"}, fixture.Requests(client))
+	assert.Equal(t, onConfigMaps("get", "create", "delete"), fixture.Requests(client))
 }
 
 func noPublish(context.Context) error { return nil }
@@ -200,21 +211,22 @@ func noPublish(context.Context) error { return nil }
 func noUnpublish(context.Context, string) error { return nil }
 
 func TestTheLedgerEnforcesTheAccessMode(t *testing.T) {
-	type publication struct {
-		mode     claims.AccessMode
-		readOnly bool
+	writer := func(mode claims.AccessMode) claims.Publication { return claims.Publication{AccessMode: mode} }
+	reader := func(mode claims.AccessMode) claims.Publication {
+		return claims.Publication{AccessMode: mode, ReadOnly: true}
 	}
-	writer := func(mode claims.AccessMode) publication { return publication{mode: mode} }
-	reader := func(mode claims.AccessMode) publication { return publication{mode: mode, readOnly: true} }
 	const exists, elsewhere = "AlreadyExists", "FailedPrecondition"
 	for _, test := range []struct {
-		first, second       publication
+		first, second       claims.Publication
 		sameNode, otherNode string
 	}{
 		{first: writer(singleNodeWriter), second: writer(singleNodeWriter), otherNode: elsewhere},
 		{first: writer(singleNodeWriter), second: reader(singleNodeWriter), sameNode: exists, otherNode: elsewhere},
 		{first: writer(singleNodeWriter), second: writer(singleNodeMultiWriter), otherNode: elsewhere},
-		{first: writer(singleNodeSingleWriter), second: writer(singleNodeMultiWriter), sameNode: exists, otherNode: elsewhere},
+		{
+			first: writer(singleNodeSingleWriter), second: writer(singleNodeMultiWriter),
+			sameNode: exists, otherNode: elsewhere,
+		},
 		{first: reader(singleNodeReaderOnly), second: reader(singleNodeReaderOnly), otherNode: elsewhere},
 		{first: writer(singleNodeWriter), second: writer(multiNodeMultiWriter), sameNode: exists, otherNode: elsewhere},
 		{first: writer(multiNodeMultiWriter), second: writer(singleNodeWriter), sameNode: exists, otherNode: elsewhere},
@@ -226,8 +238,9 @@ func TestTheLedgerEnforcesTheAccessMode(t *testing.T) {
 	} {
 		for nodeID, want := range map[string]string{"first": test.sameNode, "other": test.otherNode} {
 			a, b := replicas(t)
-			require.NoError(t, a.publishAs(claims.Publication{NodeID: "first", AccessMode: test.first.mode, ReadOnly: test.first.readOnly}))
-			err := b.publishAs(claims.Publication{NodeID: nodeID, AccessMode: test.second.mode, ReadOnly: test.second.readOnly})
+			test.first.NodeID, test.second.NodeID = "first", nodeID
+			require.NoError(t, a.publishAs(test.first))
+			err := b.publishAs(test.second)
 			assert.Equal(t, want, codeOf(err), "%+v, on the %s node: %v", test, nodeID, err)
 			assert.Equal(t, err == nil, len(a.taken()) == 2, "a refusal makes no call")
 		}
@@ -249,15 +262,18 @@ func TestTheLedgerRespectsClaimsThatAcquireMade(t *testing.T) {
 func TestC12AnUnpublishConcernsOneNodeOrAll(t *testing.T) {
 	a, _ := replicas(t)
 	for _, nodeID := range []string{"n1", "n2", "n3"} {
-		require.NoError(t, a.publishAs(claims.Publication{NodeID: nodeID, AccessMode: multiNodeMultiWriter, Holder: job("one", "").Holder}))
+		p := claims.Publication{NodeID: nodeID, AccessMode: multiNodeMultiWriter, Holder: job("one", "").Holder}
+		require.NoError(t, a.publishAs(p))
 	}
 	a.nodes["from before the ledger"] = true
 	a.taken()
 
 	require.NoError(t, a.unpublish("n2"))
 	assert.Equal(t, []string{"from before the ledger", "n1", "n3"}, a.attached())
+	assert.Equal(t, []string{`a: unpublish "n2"`}, a.taken())
+
 	require.NoError(t, a.unpublish(""))
-	assert.Equal(t, []string{`a: unpublish "n2"`, `a: unpublish "n1"`, `a: unpublish "n3"`, `a: unpublish ""`}, a.taken())
+	assert.Equal(t, []string{`a: unpublish "n1"`, `a: unpublish "n3"`, `a: unpublish ""`}, a.taken())
 	assert.Empty(t, a.attached())
 	assert.Empty(t, a.stored())
 }
@@ -270,7 +286,7 @@ func TestC9AdoptingTheLedgerDetachesOnlyOnRequest(t *testing.T) {
 		a, _ := replicas(t, everyoneIsGone)
 		a.nodes["known"], a.nodes["unknown"] = true, true
 		a.lead()
-		require.NoError(t, a.Publish(t.Context(), claims.Publication{Volume: "v", NodeID: "known", AccessMode: singleNodeWriter}, noPublish))
+		require.NoError(t, a.Publish(t.Context(), singleWriterOn("known"), noPublish))
 		pass(time.Hour)
 		assert.Empty(t, a.taken())
 		require.ErrorIs(t, a.publish("other"), claims.ErrPublishedElsewhere)
@@ -320,8 +336,9 @@ func TestTheLedgerRefusesBadInputBeforeAnyRequest(t *testing.T) {
 	client := fakeapi.New().Client()
 	ctx, cfg := t.Context(), newBackend(configMapStore(client)).Config
 	ledger := fixture.Must(claims.NewLedger(cfg, claims.Schedule{}))
+	fence := claims.Holder{Kind: "ControllerUnpublishVolume", Name: "fence"}
 	publish := func(edit func(*claims.Publication)) error {
-		p := claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}
+		p := singleWriterOn("n")
 		edit(&p)
 		return ledger.Publish(ctx, p, noPublish)
 	}
@@ -333,6 +350,7 @@ func TestTheLedgerRefusesBadInputBeforeAnyRequest(t *testing.T) {
 		"mode is unknown (8)": publish(func(p *claims.Publication) { p.AccessMode = 8 }),
 		"a kind and a name":   publish(func(p *claims.Publication) { p.Holder.Kind = "Pod" }),
 		"not valid UTF-8":     publish(func(p *claims.Publication) { p.Node = "\xff" }),
+		"holder kind":         publish(func(p *claims.Publication) { p.Holder = fence }),
 		`volume ID "\xff"`:    ledger.Unpublish(ctx, "\xff", "n", noUnpublish),
 		`node ID "\xff"`:      ledger.Unpublish(ctx, "v", "\xff", noUnpublish),
 	} {
@@ -340,7 +358,7 @@ func TestTheLedgerRefusesBadInputBeforeAnyRequest(t *testing.T) {
 		assert.Equal(t, "InvalidArgument", codeOf(err), want)
 	}
 	require.ErrorContains(t, ledger.Unpublish(ctx, "v", "n", nil), "function is nil")
-	require.ErrorContains(t, ledger.Publish(ctx, claims.Publication{Volume: "v", NodeID: "n", AccessMode: 1}, nil), "function is nil")
+	require.ErrorContains(t, ledger.Publish(ctx, singleWriterOn("n"), nil), "function is nil")
 	require.ErrorContains(t, new(claims.Ledger).Unpublish(ctx, "v", "n", noUnpublish), "NewLedger")
 	cfg.ControllerUnpublish = nil
 	require.ErrorContains(t, fixture.ErrorOf(claims.NewLedger(cfg, claims.Schedule{})), "no ControllerUnpublish")

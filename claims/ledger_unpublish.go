@@ -19,7 +19,7 @@ import (
 //
 // It takes over at once from another replica that began the same release. The volume is then free for
 // other nodes, but this one is refused until that replica's deadline has passed, which takes up to two
-// Timeouts. So it is, until its own deadline, after an unpublish that got no answer.
+// Timeouts. So it is, until its own deadline, after an unpublish that got no response.
 //
 // The error wraps [ErrPending] if a publish to the node may be on its way, or comes between.
 //
@@ -35,7 +35,7 @@ func (l *Ledger) Unpublish(ctx context.Context, volume, nodeID string, unpublish
 	case unpublish == nil:
 		err = fmt.Errorf("%w: the unpublish function is nil", errInvalid)
 	default:
-		err = l.serve(target{volume, nodeID}, func(q *queue) error {
+		err = l.serve(target{volume: volume, nodeID: nodeID}, func(q *queue) error {
 			return newUnpublishCall(*l.releaser, q, nodeID, unpublish).do(ctx, l.newID)
 		})
 	}

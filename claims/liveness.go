@@ -35,14 +35,15 @@ func PodGone[C preconditions.Getter[*corev1.Pod]](pods func(namespace string) C)
 }
 
 // VolumeAttachmentGone returns a [Config.Gone] for holders of the kind "VolumeAttachment". One is
-// gone once its UID no longer exists, or it is terminating and its attacher has let go of it. A
+// gone once its UID no longer exists, or it is terminating and its attacher's finalizer is off. A
 // holder of another kind, or without a UID, is an error.
 //
 // RBAC: get on volumeattachments.
 func VolumeAttachmentGone(vas preconditions.Getter[*storagev1.VolumeAttachment]) func(context.Context, Holder) (bool, error) {
 	return func(ctx context.Context, holder Holder) (bool, error) {
 		return gone(ctx, vas, "VolumeAttachment", holder, func(va *storagev1.VolumeAttachment) bool {
-			return va.DeletionTimestamp != nil && !slices.Contains(va.Finalizers, csi.AttacherFinalizer(va.Spec.Attacher))
+			finalizer := csi.AttacherFinalizer(va.Spec.Attacher)
+			return va.DeletionTimestamp != nil && !slices.Contains(va.Finalizers, finalizer)
 		})
 	}
 }

@@ -72,10 +72,14 @@ func (t *term) look(ctx context.Context, volume string, todo task) error {
 func (t *term) current(ctx context.Context, volume string, listed *Record) (record Record, err error) {
 	if listed != nil {
 		record = *listed
-	} else if record, err = t.Store.Get(ctx, volume); err != nil {
+	} else {
+		record, err = t.Store.Get(ctx, volume)
+	}
+	if err != nil {
 		return record, err
 	}
-	if t.DryRun || !slices.ContainsFunc(record.Claims, func(c Claim) bool { return t.sightings.expired(volume, &c) }) {
+	expired := func(c Claim) bool { return t.sightings.expired(volume, &c) }
+	if t.DryRun || !slices.ContainsFunc(record.Claims, expired) {
 		return record, nil
 	}
 	q, leave := t.queues.open(t.Store, volume)

@@ -45,7 +45,8 @@ func randomID() string {
 // derivedID returns an ID for a claim that differs for each seed.
 func derivedID(seed string, c Claim) string {
 	h := c.Holder
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s\x00%s\x00%s\x00%s", seed, h.Kind, h.Namespace, h.Name, h.UID, c.NodeID))
+	text := fmt.Appendf(nil, "%s\x00%s\x00%s\x00%s\x00%s\x00%s", seed, h.Kind, h.Namespace, h.Name, h.UID, c.NodeID)
+	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:idLength/2])
 }
 

@@ -84,7 +84,11 @@ func (s *MemoryStore) List(ctx context.Context) iter.Seq2[Record, error] {
 		slices.Sort(volumes)
 		for _, volume := range volumes {
 			r, err := s.Get(ctx, volume)
-			if (err != nil || r.Version != "") && !yield(r, err) || err != nil {
+			if err != nil {
+				yield(r, err)
+				return
+			}
+			if r.Version != "" && !yield(r, nil) {
 				return
 			}
 		}

@@ -70,12 +70,12 @@ type update struct {
 	edit    func(*draft)
 
 	over   bool
-	answer answer
+	result result
 	done   chan struct{} // closed once it is over
 }
 
-// An answer is the record after an update, and when the request that shows it was sent.
-type answer struct {
+// A result is the record after an update, and when the request that shows it was sent.
+type result struct {
 	Record
 	sent stopwatch.Instant
 	err  error
@@ -92,16 +92,16 @@ func (q *queue) suggest(record Record) {
 
 // read returns the live record, which the caller must not change. timeout is as for update.
 func (q *queue) read(ctx context.Context, timeout time.Duration) (Record, error) {
-	a := q.update(ctx, timeout, func(*draft) {})
-	return a.Record, a.err
+	live := q.update(ctx, timeout, func(*draft) {})
+	return live.Record, live.err
 }
 
 // update applies edit to the live record, and stores the result if it differs. The server has timeout
-// to answer each request, unless that is zero.
+// to respond to each request, unless that is zero.
 //
 // edit may run several times, on any goroutine, but not once update has returned. Its last run is
 // the one that counts. After an error, that run may have been stored or not.
-func (q *queue) update(ctx context.Context, timeout time.Duration, edit func(*draft)) answer {
+func (q *queue) update(ctx context.Context, timeout time.Duration, edit func(*draft)) result {
 	u := &update{ctx: ctx, timeout: timeout, edit: edit, done: make(chan struct{})}
 	q.mu.Lock()
 	q.waiting = append(q.waiting, u)
@@ -112,12 +112,12 @@ func (q *queue) update(ctx context.Context, timeout time.Duration, edit func(*dr
 	case <-u.done:
 	case <-ctx.Done():
 	}
-	q.finish([]*update{u}, answer{err: stopwatch.Ended(ctx)}) // nothing else leaves u unanswered
-	stopwatch.RestsOn(ctx, u.answer.sent)
-	return u.answer
+	q.finish([]*update{u}, result{err: stopwatch.Ended(ctx)}) // nothing else leaves u without a result
+	stopwatch.RestsOn(ctx, u.result.sent)
+	return u.result
 }
 
-// serve answers the waiting updates, unless u has its answer already. If u's context ends first,
+// serve stores the waiting updates, unless u has its result already. If u's context ends first,
 // the others wait for the next turn.
 func (q *queue) serve(u *update) {
 	defer func() { <-q.turn }()
@@ -134,18 +134,18 @@ func (q *queue) serve(u *update) {
 	}
 }
 
-// finish gives an answer to each update that has none.
-func (q *queue) finish(batch []*update, a answer) {
+// finish gives a result to each update that has none.
+func (q *queue) finish(batch []*update, r result) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, u := range batch {
-		u.end(a)
+		u.end(r)
 	}
 }
 
-func (u *update) end(a answer) {
+func (u *update) end(r result) {
 	if !u.over {
-		u.over, u.answer = true, a
+		u.over, u.result = true, r
 		close(u.done)
 	}
 }

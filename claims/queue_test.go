@@ -63,7 +63,8 @@ func (c *slowPatches) Patch(ctx context.Context, name string, pt types.PatchType
 // behindAWrite returns a backend whose store is busy with a write of the volume "v", so that the
 // calls that begin now share the next one. The first of them makes its requests.
 func behindAWrite(t *testing.T, limiter, reply time.Duration) *backend {
-	client := &slowPatches{ConfigMapInterface: fakeapi.New().Client().CoreV1().ConfigMaps(fixture.Namespace), limiter: limiter, reply: reply}
+	configMaps := fakeapi.New().Client().CoreV1().ConfigMaps(fixture.Namespace)
+	client := &slowPatches{ConfigMapInterface: configMaps, limiter: limiter, reply: reply}
 	b := newBackend(fixture.Must(claims.NewConfigMapStore(client, fixture.Driver)))
 	b.acquire(t, "v", job("first", "first"))
 	b.startAcquire(t.Context(), t, job("second", "second"))

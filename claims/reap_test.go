@@ -60,6 +60,32 @@ func (b *backend) acquire(t testing.TB, volume string, c claims.Claim) {
 	require.NoError(t, claims.Acquire(t.Context(), b.Store, volume, c))
 }
 
+// failCall makes one call fail whenever it is made.
+func (b *backend) failCall(failing string, err error) {
+	b.onCall = func(call string) error {
+		if call == failing {
+			return err
+		}
+		return nil
+	}
+}
+
+// releaseAndAcquire frees a claim on the volume "v" and makes it anew, as another process would.
+func releaseAndAcquire(ctx context.Context, store claims.Store, c claims.Claim) error {
+	if err := claims.Release(ctx, newBackend(store).Config, "v", c.Holder); err != nil {
+		return err
+	}
+	return claims.Acquire(ctx, store, "v", c)
+}
+
+// onConfigMaps returns the requests with these verbs, as fixture.Requests has them.
+func onConfigMaps(verbs ...string) (requests []string) {
+	for _, verb := range verbs {
+		requests = append(requests, verb+" configmaps")
+	}
+	return requests
+}
+
 func job(name, nodeID string) claims.Claim {
 	return claims.Claim{Holder: claims.Holder{Kind: "Job", Name: name}, NodeID: nodeID, Mode: claims.ManyWriters}
 }
@@ -72,8 +98,11 @@ func TestAcquireEnforcesTheMode(t *testing.T) {
 				holder.Mode, rival.Mode = first, second
 				b.acquire(t, "v", holder)
 				b.acquire(t, "v", holder)
-				switch err := claims.Acquire(t.Context(), b.Store, "v", rival); fmt.Sprint(first, second, " ", node) {
-				case "SingleNode SingleNode same", "ManyReaders ManyReaders same", "ManyReaders ManyReaders other", "ManyWriters ManyWriters same", "ManyWriters ManyWriters other":
+				err := claims.Acquire(t.Context(), b.Store, "v", rival)
+				switch fmt.Sprint(first, second, " ", node) {
+				case "SingleNode SingleNode same",
+					"ManyReaders ManyReaders same", "ManyReaders ManyReaders other",
+					"ManyWriters ManyWriters same", "ManyWriters ManyWriters other":
 					require.NoError(t, err)
 				default:
 					require.ErrorIs(t, err, claims.ErrRefused)
@@ -101,10 +130,15 @@ func TestBadInputIsRefusedBeforeAnyRequest(t *testing.T) {
 	ctx, store := t.Context(), configMapStore(client)
 	_, noStore := claims.ReapOnStart(ctx, claims.Config{})
 	_, noGone := claims.NewWatcher(claims.Config{Store: store}, claims.Schedule{})
-	_, wrongKind := claims.PodGone(client.CoreV1().Pods)(ctx, claims.Holder{Kind: "Job", Namespace: "ns", Name: "n", UID: "u"})
-	_, noUID := claims.VolumeAttachmentGone(client.StorageV1().VolumeAttachments())(ctx, claims.Holder{Kind: "VolumeAttachment", Name: "n"})
+	podGone := claims.PodGone(client.CoreV1().Pods)
+	_, wrongKind := podGone(ctx, claims.Holder{Kind: "Job", Namespace: "ns", Name: "n", UID: "u"})
+	attachmentGone := claims.VolumeAttachmentGone(client.StorageV1().VolumeAttachments())
+	_, noUID := attachmentGone(ctx, claims.Holder{Kind: "VolumeAttachment", Name: "n"})
 	for want, err := range map[string]error{
-		"no Store": noStore, "no Gone": noGone, "not a Pod": wrongKind, "a UID": noUID,
+		"no Store":         noStore,
+		"no Gone":          noGone,
+		"not a Pod":        wrongKind,
+		"a UID":            noUID,
 		"volume ID":        claims.Acquire(ctx, store, "", job("a", "n")),
 		"not valid UTF-8":  claims.Acquire(ctx, store, "v", job("\xff", "n")),
 		"no node ID":       claims.Acquire(ctx, store, "v", job("a", "")),
@@ -123,7 +157,7 @@ func TestTheReportSaysWhatHappenedAndWhy(t *testing.T) {
 	b.acquire(t, "b", job("alive", "n"))
 	b.acquire(t, "c", job("dead", "n"))
 	b.acquire(t, "c", job("dead too", "n"))
-	b.onCall = func(call string) error { return map[string]error{"controller a dead": broken}[call] }
+	b.failCall("controller a dead", broken)
 
 	b.DryRun = true
 	assert.Len(t, fixture.Must(claims.ReapOnStart(t.Context(), b.Config)).Released, 3)
@@ -132,11 +166,18 @@ func TestTheReportSaysWhatHappenedAndWhy(t *testing.T) {
 	b.DryRun = false
 	report, err := claims.ReapOnStart(t.Context(), b.Config)
 	require.ErrorIs(t, err, broken)
-	assert.Equal(t, `[volume "a": Job "dead": failed: its holder is gone: controller unpublish: broken]`, fmt.Sprint(report.Failed))
+	const failed = `[volume "a": Job "dead": failed: its holder is gone: controller unpublish: broken]`
+	assert.Equal(t, failed, fmt.Sprint(report.Failed))
 	assert.Equal(t, claims.NodeDetached, report.Failed[0].Claim.Checkpoint)
 	assert.Equal(t, `[volume "b": Job "alive": kept: its holder is alive]`, fmt.Sprint(report.Kept))
 	assert.Len(t, report.Released, 2)
-	assert.Equal(t, []string{"node a dead", "controller a dead", "node c dead", "node c dead too", "controller c dead too"}, b.taken())
+	assert.Equal(t, []string{
+		"node a dead",
+		"controller a dead",
+		"node c dead",
+		"node c dead too",
+		"controller c dead too", // only the last claim on a node detaches it
+	}, b.taken())
 }
 
 func TestAcquiringAfterTheLivenessCheckDefeatsTheRelease(t *testing.T) {
@@ -227,9 +268,8 @@ func TestAListedReleaseIsReadAgainBeforeItIsResumed(t *testing.T) {
 	other.acquire(t, "v", claim)
 	other.onCall = func(string) error { return errors.New("later") }
 	require.Error(t, claims.Release(t.Context(), other.Config, "v", claim.Holder))
-	b := newBackend(hooked{Store: store, beforeYield: func() error {
-		return errors.Join(claims.Release(t.Context(), newBackend(store).Config, "v", claim.Holder), claims.Acquire(t.Context(), store, "v", claim))
-	}})
+	afterTheList := func() error { return releaseAndAcquire(t.Context(), store, claim) }
+	b := newBackend(hooked{Store: store, beforeYield: afterTheList})
 	fixture.Must(claims.ReapOnStart(t.Context(), b.Config))
 	assert.Empty(t, b.taken())
 }
@@ -254,26 +294,27 @@ func TestAPassWithNothingToReleaseOnlyLists(t *testing.T) {
 	report := fixture.Must(claims.ReapOnStart(t.Context(), b.Config))
 	assert.Equal(t, 1001, report.KeptTotal)
 	assert.Len(t, report.Kept, 1000)
-	assert.Equal(t, strings.Repeat(",list configmaps", 5), ","+strings.Join(fixture.Requests(client), ","))
+	assert.Equal(t, onConfigMaps("list", "list", "list", "list", "list"), fixture.Requests(client))
 }
 
 func TestRequestsForAClaimsLife(t *testing.T) {
 	client := fakeapi.New().Client()
 	b := newBackend(configMapStore(client))
 	b.acquire(t, "v", job("dead", "n"))
-	assert.Equal(t, []string{"get configmaps", "create configmaps"}, fixture.Requests(client))
+	assert.Equal(t, onConfigMaps("get", "create"), fixture.Requests(client))
 	fixture.Must(claims.ReapOnStart(t.Context(), b.Config))
-	assert.Equal(t, []string{"list configmaps", "patch configmaps", "patch configmaps", "delete configmaps"}, fixture.Requests(client))
+	assert.Equal(t, onConfigMaps("list", "patch", "patch", "delete"), fixture.Requests(client))
 }
 
 func TestVolumeAttachmentGone(t *testing.T) {
 	client := fakeapi.New().Client()
 	vas := client.StorageV1().VolumeAttachments()
-	holder := claims.Holder{Kind: "VolumeAttachment", Name: "va", UID: fixture.Attachment(client, "va", "pv", "n", fixture.Finalizer, "a/b").UID}
+	va := fixture.Attachment(client, "va", "pv", "n", fixture.Finalizer, "a/b")
+	holder := claims.Holder{Kind: "VolumeAttachment", Name: "va", UID: va.UID}
 	gone := func() bool { return fixture.Must(claims.VolumeAttachmentGone(vas)(t.Context(), holder)) }
 	assert.False(t, gone())
 	fixture.Delete(vas, "va")
-	assert.False(t, gone(), "the attacher still owes an unpublish")
+	assert.False(t, gone(), "the attacher has yet to call ControllerUnpublishVolume")
 	fixture.Patch(vas, "va", `{"metadata":{"finalizers":["a/b"]}}`)
 	assert.True(t, gone())
 	fixture.Remove(vas, "va")

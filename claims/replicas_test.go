@@ -96,7 +96,7 @@ func TestACallerThatWasTakenOverFreesNothing(t *testing.T) {
 	})
 }
 
-func TestOnlyAnUnpublishWithNoAnswerDelaysAReattach(t *testing.T) {
+func TestOnlyAnUnpublishWithNoResponseDelaysAReattach(t *testing.T) {
 	for err, delay := range map[error]time.Duration{
 		fixture.StatusError(fixture.Internal):            0,
 		fixture.StatusError(drivererr.Aborted):           0,
@@ -165,12 +165,12 @@ func TestAPublishThatWasUndoneIsNoSuccess(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			a, b := replicas(t)
 			b.lead()
-			freezeAfterTheAnswer := func(context.Context) error {
+			freezeAfterTheResponse := func(context.Context) error {
 				time.Sleep(time.Hour)
 				return nil
 			}
 			frozen := start(t, func() error {
-				return a.Publish(t.Context(), claims.Publication{Volume: "v", NodeID: "n", AccessMode: singleNodeWriter}, freezeAfterTheAnswer)
+				return a.Publish(t.Context(), singleWriterOn("n"), freezeAfterTheResponse)
 			})
 			pass(2 * time.Minute)
 			require.NoError(t, b.unpublish("n"))
@@ -210,7 +210,7 @@ func TestAnUnpublishThatWasHeldUpLeavesALaterPublish(t *testing.T) {
 	}
 }
 
-func TestAnUnpublishSucceedsOnlyOnTheBackendsWord(t *testing.T) {
+func TestAnUnpublishSucceedsOnlyIfTheBackendDoes(t *testing.T) {
 	var a, b *replica
 	a, b = replicas(t, heldUpAfterItsRead(func() {
 		record := fixture.Must(b.store.Get(t.Context(), "v"))
@@ -246,12 +246,12 @@ func TestTheLeaderReleasesAPublicationWhoseHolderIsGone(t *testing.T) {
 		a, b := replicas(t, func(cfg *claims.Config) { cfg.Gone = holders.Gone })
 		b.lead()
 		a.freezeNextCall(30 * time.Second)
-		require.NoError(t, a.publishAs(claims.Publication{NodeID: "n", AccessMode: singleNodeWriter, Holder: job("dead", "").Holder}))
+		require.NoError(t, a.publishFor(job("dead", "").Holder))
 		pass(0)
 		assert.Equal(t, []string{`a: publish "n"`, `b: finish "n"`}, a.taken(), "not before the publish has ended")
 
 		holder := job("pod", "").Holder
-		require.NoError(t, a.publishAs(claims.Publication{NodeID: "n", AccessMode: singleNodeWriter, Holder: holder}))
+		require.NoError(t, a.publishFor(holder))
 		pass(0)
 		holders.stopped.Store("pod", true)
 		b.Notify(holder)
@@ -285,7 +285,7 @@ func TestC8AWatcherLeavesAReleaseToItsCaller(t *testing.T) {
 	})
 }
 
-func TestAPublishWithNoAnswerIsPendingUntilItsDeadline(t *testing.T) {
+func TestAPublishWithNoResponseIsPendingUntilItsDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := replicas(t)
 		a.failNextCall(errors.New("connection reset"))
@@ -302,7 +302,7 @@ func TestARefusedPublishKeepsAClaimThatTheVolumeWasLeftAttachedFor(t *testing.T)
 	a, b := replicas(t)
 	a.beforeNextCall(func() error {
 		other := job("other", "").Holder
-		require.NoError(t, b.publishAs(claims.Publication{NodeID: "n", AccessMode: singleNodeWriter, Holder: other}))
+		require.NoError(t, b.publishFor(other))
 		require.NoError(t, claims.Release(t.Context(), newBackend(b.store).Config, "v", other))
 		return fixture.StatusError(drivererr.ResourceExhausted)
 	})

@@ -69,7 +69,7 @@ func (s *sightings) edit(volume string, c *Claim, edit func(*sighting)) sighting
 			return now.Sub(latest(known.last, known.quiet)) > keepSightings
 		})
 	}
-	key := sightingKey{volume, c.revision()}
+	key := sightingKey{volume: volume, revision: c.revision()}
 	known, ok := s.seen[key]
 	if !ok {
 		known.abandoned = now.Add(s.timeout)

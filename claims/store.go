@@ -47,7 +47,9 @@ type Store interface {
 var (
 	// ErrConflict is wrapped by the error of a [Store.Put] that lost to another. As for a conflict in
 	// any other package, preconditions.IsStale is true of it.
-	ErrConflict error = &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonConflict, Message: "the record has changed"}}
+	ErrConflict error = &apierrors.StatusError{
+		ErrStatus: metav1.Status{Reason: metav1.StatusReasonConflict, Message: "the record has changed"},
+	}
 	// ErrUnreadable is wrapped by the error for a record that is corrupt or from a newer version.
 	// Such a record is left as it is.
 	ErrUnreadable = errors.New("the record cannot be read")

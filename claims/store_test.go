@@ -46,14 +46,34 @@ func golden(t require.TestingT) *corev1.ConfigMap {
 	return &cm
 }
 
+const goldenUID = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
+
 func goldenClaims() []claims.Claim {
 	return []claims.Claim{
 		{
-			Holder: claims.Holder{Kind: "Pod", Namespace: "shop", Name: "db-0", UID: "7c9e6679-7425-40de-944b-e07fc1f90ae7"},
-			Node:   "node-1", NodeID: "i-0a1b", Mode: claims.ManyWriters, Attributes: map[string]string{"targetPath": "/mnt/db"}, Acquired: 2,
+			Holder:     claims.Holder{Kind: "Pod", Namespace: "shop", Name: "db-0", UID: goldenUID},
+			Node:       "node-1",
+			NodeID:     "i-0a1b",
+			Mode:       claims.ManyWriters,
+			Attributes: map[string]string{"targetPath": "/mnt/db"},
+			Acquired:   2,
 		},
-		{Holder: claims.Holder{Kind: "Job", Name: "a"}, NodeID: "i-2", Mode: claims.SingleWriter, Checkpoint: claims.Releasing, Acquired: 1, Release: "0123456789abcdef"},
-		{Holder: claims.Holder{Kind: "Job", Name: "b"}, NodeID: "i-2", Mode: claims.SingleNode, Checkpoint: claims.NodeDetached, Acquired: 1, Release: "fedcba9876543210"},
+		{
+			Holder:     claims.Holder{Kind: "Job", Name: "a"},
+			NodeID:     "i-2",
+			Mode:       claims.SingleWriter,
+			Checkpoint: claims.Releasing,
+			Acquired:   1,
+			Release:    "0123456789abcdef",
+		},
+		{
+			Holder:     claims.Holder{Kind: "Job", Name: "b"},
+			NodeID:     "i-2",
+			Mode:       claims.SingleNode,
+			Checkpoint: claims.NodeDetached,
+			Acquired:   1,
+			Release:    "fedcba9876543210",
+		},
 		{Holder: claims.Holder{Kind: "Job", Name: "c"}, NodeID: "i-3", Mode: claims.ManyReaders, Acquired: 1},
 	}
 }
@@ -76,7 +96,6 @@ func TestFormatVersion1(t *testing.T) {
 	assert.Equal(t, want.Data, written.Data)
 }
 
-// testdata/v1-ledger.json is what a Ledger stores in format version 1. It must never change either.
 func TestReadConfigMap(t *testing.T) {
 	cm := golden(t)
 	record, err := claims.ReadConfigMap(cm)
@@ -93,14 +112,18 @@ func TestReadConfigMap(t *testing.T) {
 	require.Error(t, err)
 }
 
+// testdata/v1-ledger.json is what a Ledger stores in format version 1. It must never change either.
 func TestALedgersRecord(t *testing.T) {
 	var want corev1.ConfigMap
-	client, lost := fakeapi.New().Client(), errors.New("no answer")
+	client, lost := fakeapi.New().Client(), errors.New("no response")
 	ledger := fixture.Must(claims.NewLedger(newBackend(configMapStore(client)).Config, claims.Schedule{}))
 	ledger.Steer(time.Now, func() string { return "0123456789abcdef" })
 	ctx, volume := t.Context(), "pool/disk-1"
-	holder := claims.Holder{Kind: "VolumeAttachment", Name: "csi-1", UID: "7c9e6679-7425-40de-944b-e07fc1f90ae7"}
-	held := claims.Publication{Volume: volume, NodeID: "i-1", AccessMode: multiNodeSingleWriter, Holder: holder, Node: "node-1"}
+	holder := claims.Holder{Kind: "VolumeAttachment", Name: "csi-1", UID: goldenUID}
+	held := claims.Publication{
+		Volume: volume, NodeID: "i-1", AccessMode: multiNodeSingleWriter,
+		Holder: holder, Node: "node-1",
+	}
 	pending := claims.Publication{Volume: volume, NodeID: "i-2", AccessMode: multiNodeSingleWriter, ReadOnly: true}
 	require.NoError(t, ledger.Publish(ctx, held, noPublish))
 	require.ErrorIs(t, ledger.Publish(ctx, pending, func(context.Context) error { return lost }), lost)
@@ -124,7 +147,7 @@ func TestARecordHoldsTwoThousandPublications(t *testing.T) {
 	ledger := fixture.Must(claims.NewLedger(newBackend(memory).Config, claims.Schedule{}))
 	require.NoError(t, ledger.Publish(t.Context(), claims.Publication{
 		Volume: "v", NodeID: "n", AccessMode: multiNodeReaderOnly, ReadOnly: true,
-		Holder: claims.Holder{Kind: "VolumeAttachment", Name: "csi-" + strings.Repeat("0", 64), UID: "7c9e6679-7425-40de-944b-e07fc1f90ae7"},
+		Holder: claims.Holder{Kind: "VolumeAttachment", Name: "csi-" + strings.Repeat("0", 64), UID: goldenUID},
 		Node:   "ip-10-100-100-100.eu-west-1.compute.internal",
 	}, noPublish))
 	claim, record := fixture.Must(memory.Get(t.Context(), "v")).Claims[0], claims.Record{Volume: "v"}
@@ -141,7 +164,8 @@ func TestTheFirstReleasesUnfinishedReleasesFinish(t *testing.T) {
 		b := newBackend(configMapStore(plant(t, golden(t))))
 		ledger := fixture.Must(claims.NewLedger(b.Config, claims.Schedule{}))
 		(&replica{Ledger: ledger, t: t}).lead()
-		assert.Equal(t, []string{"node pool/disk-1 a", "controller pool/disk-1 a"}, after(2*time.Minute, b), "both are on one node")
+		calls := after(2*time.Minute, b)
+		assert.Equal(t, released("pool/disk-1", "a"), calls, "both are on one node")
 		all := goldenClaims()
 		assert.Equal(t, []claims.Claim{all[0], all[3]}, fixture.Must(b.Store.Get(t.Context(), "pool/disk-1")).Claims)
 	})
@@ -151,7 +175,8 @@ func TestAConfigMapWithAFinalizerIsAStoreLikeAnyOther(t *testing.T) {
 	storetest.Run(t, func(*testing.T) claims.Store {
 		client := fakeapi.New().Client()
 		client.PrependReactor("create", "configmaps", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			action.(clienttesting.CreateAction).GetObject().(*corev1.ConfigMap).Finalizers = []string{"example.com/backup"}
+			cm := action.(clienttesting.CreateAction).GetObject().(*corev1.ConfigMap)
+			cm.Finalizers = []string{"example.com/backup"}
 			return false, nil, nil
 		})
 		return configMapStore(client)
@@ -191,7 +216,8 @@ func TestAnUnreadableRecordIsReportedAndLeft(t *testing.T) {
 // Whatever is stored, reading it gives either ErrUnreadable or claims that can be written and read again.
 func FuzzRecord(f *testing.F) {
 	good := golden(f).Data["record.json"]
-	for _, seed := range []string{good, "", "null", `{"version":1}`, strings.Replace(good, `{"targetPath":"/mnt/db"}`, "{}", 1)} {
+	noAttributes := strings.Replace(good, `{"targetPath":"/mnt/db"}`, "{}", 1)
+	for _, seed := range []string{good, "", "null", `{"version":1}`, noAttributes} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data string) {
@@ -204,6 +230,7 @@ func FuzzRecord(f *testing.F) {
 			return
 		}
 		fixture.Must(store.Put(t.Context(), record))
-		require.Equal(t, fmt.Sprint(record.Claims), fmt.Sprint(fixture.Must(store.Get(t.Context(), record.Volume)).Claims))
+		reread := fixture.Must(store.Get(t.Context(), record.Volume))
+		require.Equal(t, fmt.Sprint(record.Claims), fmt.Sprint(reread.Claims))
 	})
 }

@@ -29,11 +29,14 @@ const (
 )
 
 func newTerm(r *releaser, schedule Schedule) *term {
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](schedule.RetryStart, schedule.RetryMax)
 	return &term{
-		releaser: r, agenda: newAgenda(), schedule: schedule,
-		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[string](schedule.RetryStart, schedule.RetryMax),
-		resweep: make(chan struct{}, 1),
-		looks:   map[string]looks{},
+		releaser: r,
+		agenda:   newAgenda(),
+		schedule: schedule,
+		backoff:  backoff,
+		resweep:  make(chan struct{}, 1),
+		looks:    map[string]looks{},
 	}
 }
 

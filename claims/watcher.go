@@ -18,7 +18,8 @@ type Schedule struct {
 	Sweep time.Duration
 }
 
-// A Watcher reaps claims for as long as its process is the leader.
+// A Watcher reaps claims for as long as its process is the leader. In a CSI driver, use [Ledger.Run]
+// instead, which also keeps a volume off a node while an unpublish may be on its way there.
 type Watcher struct {
 	releaser *releaser
 	schedule Schedule

@@ -24,7 +24,10 @@ func lead(t *testing.T, b *backend) (w *claims.Watcher, stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var term sync.WaitGroup
 	term.Go(func() { w.Run(ctx) })
-	stop = func() { cancel(); term.Wait() }
+	stop = func() {
+		cancel()
+		term.Wait()
+	}
 	t.Cleanup(stop)
 	synctest.Wait()
 	return w, stop
@@ -64,9 +67,14 @@ func TestNoChangeFallsBetweenTheSubscriptionAndThePass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &claims.MemoryStore{}
 		b := newBackend(hooked{
-			Store:       store,
-			watchErr:    func() error { time.Sleep(time.Second); return nil },
-			beforeYield: func() error { return claims.Acquire(t.Context(), store, "missed by the list", job("dead", "n")) },
+			Store: store,
+			watchErr: func() error {
+				time.Sleep(time.Second) // the subscription is slow
+				return nil
+			},
+			beforeYield: func() error {
+				return claims.Acquire(t.Context(), store, "missed by the list", job("dead", "n"))
+			},
 		})
 		b.acquire(t, "listed", job("alive", "n"))
 		lead(t, b)

@@ -1,4 +1,15 @@
 // Package storetest checks that a [claims.Store] keeps the promises that package claims relies on.
+// Call [Run] from a test of your store.
+//
+// # The caller's duties
+//
+//  1. Give Run a function that returns an empty store each time.
+//  2. Have that function register the store's cleanup with the test that it is given.
+//
+// # Limits
+//
+// A store whose compare-and-swap lets a stale write through can release a claim that was acquired again.
+// The suite looks for that from one process. It does not restart the store, or damage a record.
 package storetest
 
 import (
@@ -21,16 +32,16 @@ func Run(t *testing.T, newStore func(t *testing.T) claims.Store) {
 		name string
 		run  func(suite)
 	}{
-		{"keeps every field and any volume ID", suite.roundTrip},
-		{"compares before it swaps", suite.compareAndSwap},
-		{"never repeats a version", suite.versions},
-		{"loses no concurrent write", suite.concurrency},
-		{"shares no memory", suite.isolation},
-		{"lists while records change", suite.list},
-		{"watches", suite.watch},
-		{"honours its context", suite.cancellation},
+		{name: "keeps every field and any volume ID", run: suite.roundTrip},
+		{name: "compares before it swaps", run: suite.compareAndSwap},
+		{name: "never repeats a version", run: suite.versions},
+		{name: "loses no concurrent write", run: suite.concurrency},
+		{name: "shares no memory", run: suite.isolation},
+		{name: "lists while records change", run: suite.list},
+		{name: "watches", run: suite.watch},
+		{name: "honours its context", run: suite.cancellation},
 	} {
-		t.Run(test.name, func(t *testing.T) { test.run(suite{t, newStore(t)}) })
+		t.Run(test.name, func(t *testing.T) { test.run(suite{T: t, store: newStore(t)}) })
 	}
 }
 
@@ -40,9 +51,12 @@ type suite struct {
 }
 
 func record(volume, version, holder string) claims.Record {
-	return claims.Record{Volume: volume, Version: version, Claims: []claims.Claim{
-		{Holder: claims.Holder{Kind: "Job", Name: holder}, NodeID: "node", Acquired: 1, Attributes: map[string]string{"path": "/mnt"}},
-	}}
+	return claims.Record{Volume: volume, Version: version, Claims: []claims.Claim{{
+		Holder:     claims.Holder{Kind: "Job", Name: holder},
+		NodeID:     "node",
+		Attributes: map[string]string{"path": "/mnt"},
+		Acquired:   1,
+	}}}
 }
 
 func (s suite) put(r claims.Record) string {
@@ -82,12 +96,18 @@ func (s suite) conflicts(what string, r claims.Record) {
 }
 
 func (s suite) roundTrip() {
-	for _, volume := range []string{"v", "V", "a/b#c d", "..", "卷\t\"<&>", strings.Repeat("x", 128), strings.Repeat("x", 1000)} {
+	volumes := []string{"v", "V", "a/b#c d", "..", "卷\t\"<&>", strings.Repeat("x", 128), strings.Repeat("x", 1000)}
+	for _, volume := range volumes {
 		s.expect(claims.Record{Volume: volume})
 		r := record(volume, "", "first")
 		r.Claims = append(r.Claims, claims.Claim{
-			Holder: claims.Holder{Kind: "Pod", Namespace: "ns", Name: "second", UID: "uid"}, Node: "name", NodeID: "id",
-			Mode: claims.ManyWriters, Checkpoint: claims.NodeDetached, Acquired: 1 << 60, Release: "0123456789abcdef",
+			Holder:     claims.Holder{Kind: "Pod", Namespace: "ns", Name: "second", UID: "uid"},
+			Node:       "name",
+			NodeID:     "id",
+			Mode:       claims.ManyWriters,
+			Checkpoint: claims.NodeDetached,
+			Acquired:   1 << 60,
+			Release:    "0123456789abcdef",
 		})
 		r.Version = s.put(r)
 		s.expect(r)
@@ -114,7 +134,8 @@ func (s suite) versions() {
 	for range 3 {
 		version := ""
 		for _, holder := range []string{"a", "b", "a"} {
-			if version = s.put(record("v", version, holder)); seen[version] {
+			version = s.put(record("v", version, holder))
+			if seen[version] {
 				s.Fatalf("the version %q came back", version)
 			}
 			seen[version] = true
@@ -128,7 +149,8 @@ func (s suite) concurrency() {
 	var running sync.WaitGroup
 	for i := range writers {
 		running.Go(func() {
-			claim := claims.Claim{Holder: claims.Holder{Kind: "Job", Name: fmt.Sprint(i)}, NodeID: "node", Mode: claims.ManyWriters}
+			holder := claims.Holder{Kind: "Job", Name: fmt.Sprint(i)}
+			claim := claims.Claim{Holder: holder, NodeID: "node", Mode: claims.ManyWriters}
 			if err := claims.Acquire(s.Context(), s.store, "v", claim); err != nil {
 				s.Error(err)
 			}
@@ -141,7 +163,10 @@ func (s suite) concurrency() {
 }
 
 func (s suite) isolation() {
-	spoil := func(r claims.Record) { r.Claims[0].NodeID, r.Claims[0].Attributes["path"] = "spoilt", "spoilt" }
+	spoil := func(r claims.Record) {
+		r.Claims[0].NodeID = "spoilt"
+		r.Claims[0].Attributes["path"] = "spoilt"
+	}
 	r := record("v", "", "a")
 	version := s.put(r)
 	spoil(r)
@@ -181,7 +206,8 @@ func (s suite) list() {
 func (s suite) watch() {
 	ctx, cancel := context.WithTimeout(s.Context(), 30*time.Second)
 	defer cancel()
-	updated, removed := s.put(record("updated", "", "a")), s.put(record("removed", "", "a"))
+	updated := s.put(record("updated", "", "a"))
+	removed := s.put(record("removed", "", "a"))
 	changes, err := s.store.Watch(ctx)
 	if err != nil {
 		s.Fatal(err)
@@ -191,7 +217,8 @@ func (s suite) watch() {
 	s.put(claims.Record{Volume: "removed", Version: removed})
 	missing := map[string]bool{"created": true, "updated": true, "removed": true}
 	for volume := range changes { // which must end with the context
-		if delete(missing, volume); len(missing) == 0 {
+		delete(missing, volume)
+		if len(missing) == 0 {
 			cancel()
 		}
 	}
