@@ -4,6 +4,7 @@ KUBERNETES ?= 1.29.4 1.34.3
 NEWEST := $(lastword $(KUBERNETES))
 MODULES := . examples/cluster
 SEED ?= 0
+FAULTS ?= 10000
 LINTERS := golangci-lint=2.12.2 actionlint=1.7.12
 
 # $(call e2e,VERSION,ARGUMENTS) runs examples/cluster/e2e on that control plane, or on KUBEBUILDER_ASSETS.
@@ -32,7 +33,7 @@ explore:
 	CSISTATE_EXTRA_FAULTS=1 go test -count=1 -timeout=3h -v -run=TestExplore ./examples ./csinode ./attach ./resize ./claims
 
 chaos:
-	@$(call e2e,$(NEWEST),-v -run=TestChaos -chaos.seed=$(SEED) -chaos.operations=10000 -chaos.limit=30m)
+	@$(call e2e,$(NEWEST),-v -run=TestChaos -chaos.seed=$(SEED) -chaos.faults=$(FAULTS) -timeout=2h)
 
 replicas:
 	@$(call e2e,$(NEWEST),-v -run=TwoReplicas -ledger.cycles=200)
@@ -64,7 +65,9 @@ check:
 	for module in $(MODULES); do (cd $$module && go build ./... && go vet ./... && go mod tidy -diff) || exit; done
 	.ci/dependencies
 	.ci/consumer
+	.ci/manual
 	.ci/api check
+	.ci/released-programs
 
 api:
 	.ci/api record

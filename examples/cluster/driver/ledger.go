@@ -18,9 +18,11 @@ func (p *plugin) newLedger(o *sidecar.Options) (*claims.Ledger, error) {
 		return nil, err
 	}
 	return claims.NewLedger(claims.Config{
-		Store: store, Timeout: o.Timeout, Term: o.Term,
-		Gone:  claims.VolumeAttachmentGone(p.client.StorageV1().VolumeAttachments()),
-		InUse: claims.VolumeInUse(p.client.CoreV1().Nodes(), driverName),
+		Store:   store,
+		Timeout: o.Timeout,
+		Term:    o.Term,
+		Gone:    claims.VolumeAttachmentGone(p.client.StorageV1().VolumeAttachments()),
+		InUse:   claims.VolumeInUse(p.client.CoreV1().Nodes(), driverName),
 		ControllerUnpublish: func(ctx context.Context, volume string, c claims.Claim) error {
 			return p.send(ctx, backend.Call{Op: backend.Unpublish, Volume: volume, NodeID: c.NodeID})
 		},

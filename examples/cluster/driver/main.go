@@ -1,5 +1,4 @@
 // Command driver is a small CSI controller plugin for the example sidecars to talk to.
-// Its node IDs have the form "<node name>/<machine>".
 package main
 
 import (
@@ -21,28 +20,19 @@ const driverName = "disk.example.com"
 
 var (
 	backendSocket   = flag.String("backend", "", "Socket of the storage array. The default is one in this process.")
-	claimsNamespace = flag.String("claims-namespace", "", "Namespace for a ledger of claims. Without it the driver needs no API server.")
-	nodeExpansion   = flag.Bool("node-expansion", false, "Ask for a node step after each expansion.")
+	claimsNamespace = flag.String("claims-namespace", "", "Namespace for a ledger. Only a ledger needs an API server.")
+	nodeExpansion   = flag.Bool("node-expansion", false, "Ask for NodeExpandVolume after each expansion.")
 	nodeOnly        = flag.Bool("node-only-expansion", false, "Leave all expansion to the node.")
+	zone            = flag.String("zone", "", `Zone that the node plugins add to their node IDs, after an "@".`)
 )
 
 func main() { sidecar.Main(15*time.Second, run) }
 
-func run(ctx context.Context, o *sidecar.Options) (err error) {
-	array := &backend.Array{}
-	p := &plugin{do: func(_ context.Context, call backend.Call) (map[string]backend.Volume, error) { return array.Do(call) }}
-	if *backendSocket != "" {
-		p.do = backend.Remote(*backendSocket)
+func run(ctx context.Context, o *sidecar.Options) error {
+	p, err := newPlugin(o)
+	if err != nil {
+		return err
 	}
-	if *claimsNamespace != "" {
-		if p.client, err = o.Client(); err != nil {
-			return err
-		}
-		if p.ledger, err = p.newLedger(o); err != nil {
-			return err
-		}
-	}
-
 	if info, err := os.Lstat(o.CSIAddress); err == nil && info.Mode().Type() == os.ModeSocket {
 		_ = os.Remove(o.CSIAddress) // left by a process that was killed; Listen reports it if it stays
 	}
@@ -66,4 +56,23 @@ func run(ctx context.Context, o *sidecar.Options) (err error) {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+func newPlugin(o *sidecar.Options) (p *plugin, err error) {
+	array := &backend.Array{}
+	p = &plugin{do: func(_ context.Context, call backend.Call) (map[string]backend.Volume, error) {
+		return array.Do(call)
+	}}
+	if *backendSocket != "" {
+		p.do = backend.Remote(*backendSocket)
+	}
+	if *claimsNamespace == "" {
+		return p, nil
+	}
+	p.client, err = o.Client()
+	if err != nil {
+		return nil, err
+	}
+	p.ledger, err = p.newLedger(o)
+	return p, err
 }

@@ -3,11 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csistate/csistate/attach"
@@ -16,38 +16,64 @@ import (
 )
 
 func (p *plugin) ControllerPublishVolume(ctx context.Context, r *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
-	if r.GetVolumeId() == "" || r.GetNodeId() == "" || r.GetVolumeCapability() == nil {
+	volume, machine := r.GetVolumeId(), machineOf(r.GetNodeId())
+	if volume == "" || machine == "" || r.GetVolumeCapability() == nil {
 		return nil, status.Error(codes.InvalidArgument, "a publish needs a volume ID, a node ID and a capability")
 	}
-	reply := &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"device": "/dev/disk/" + r.GetVolumeId()}}
+	reply := &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"device": "/dev/disk/" + volume}}
 	publish := func(ctx context.Context) error {
-		return p.send(ctx, backend.Call{Op: backend.Publish, Volume: r.GetVolumeId(), NodeID: r.GetNodeId(), Secrets: r.GetSecrets()})
+		return p.send(ctx, backend.Call{Op: backend.Publish, Volume: volume, NodeID: machine, Secrets: r.GetSecrets()})
 	}
 	if p.ledger == nil {
 		return reply, publish(ctx)
 	}
-	mode := claims.AccessMode(r.GetVolumeCapability().GetAccessMode().GetMode())
-	pub := claims.Publication{Volume: r.GetVolumeId(), NodeID: r.GetNodeId(), AccessMode: mode, ReadOnly: r.GetReadonly()}
-	pub.Node, _, _ = strings.Cut(pub.NodeID, "/")
-	va, err := p.client.StorageV1().VolumeAttachments().Get(ctx, attach.Name(driverName, pub.Volume, pub.Node), metav1.GetOptions{})
-	if err == nil { // without a holder, only an unpublish ends the claim
-		pub.Holder = claims.Holder{Kind: "VolumeAttachment", Name: va.Name, UID: va.UID}
+
+	holder, err := p.holder(ctx, volume, nodeNameOf(machine))
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
 	}
-	err = p.ledger.Publish(ctx, pub, publish)
+	publication := claims.Publication{
+		Volume:     volume,
+		NodeID:     machine,
+		AccessMode: claims.AccessMode(r.GetVolumeCapability().GetAccessMode().GetMode()),
+		ReadOnly:   r.GetReadonly(),
+		Holder:     holder,
+		Node:       nodeNameOf(machine),
+	}
+	err = p.ledger.Publish(ctx, publication, publish)
 	return reply, status.Error(codes.Code(claims.Code(err)), fmt.Sprint(err))
 }
 
+// holder returns the VolumeAttachment of a volume on a node. If there is none, the caller is not
+// Kubernetes, and only its ControllerUnpublishVolume ends the claim.
+func (p *plugin) holder(ctx context.Context, volume, node string) (claims.Holder, error) {
+	name := attach.Name(driverName, volume, node)
+	va, err := p.client.StorageV1().VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return claims.Holder{}, nil
+	case err != nil:
+		return claims.Holder{}, fmt.Errorf("read VolumeAttachment %q: %w", name, err)
+	}
+	return claims.Holder{Kind: "VolumeAttachment", Name: va.Name, UID: va.UID}, nil
+}
+
 func (p *plugin) ControllerUnpublishVolume(ctx context.Context, r *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
-	if r.GetVolumeId() == "" {
-		return nil, status.Error(codes.InvalidArgument, "an unpublish needs a volume ID")
+	volume, machine := r.GetVolumeId(), machineOf(r.GetNodeId())
+	switch {
+	case volume == "":
+		return nil, errNoVolumeID
+	case machine == "" && r.GetNodeId() != "": // or it would stand for every node
+		return nil, status.Errorf(codes.InvalidArgument, "the node ID %q names no machine", r.GetNodeId())
 	}
 	reply := &csi.ControllerUnpublishVolumeResponse{}
-	unpublish := func(ctx context.Context, nodeID string) error {
-		return p.send(ctx, backend.Call{Op: backend.Unpublish, Volume: r.GetVolumeId(), NodeID: nodeID, Secrets: r.GetSecrets()})
+	unpublish := func(ctx context.Context, machine string) error {
+		call := backend.Call{Op: backend.Unpublish, Volume: volume, NodeID: machine, Secrets: r.GetSecrets()}
+		return p.send(ctx, call)
 	}
 	if p.ledger == nil {
-		return reply, unpublish(ctx, r.GetNodeId())
+		return reply, unpublish(ctx, machine)
 	}
-	err := p.ledger.Unpublish(ctx, r.GetVolumeId(), r.GetNodeId(), unpublish)
+	err := p.ledger.Unpublish(ctx, volume, machine, unpublish)
 	return reply, status.Error(codes.Code(claims.Code(err)), fmt.Sprint(err))
 }

@@ -33,7 +33,8 @@ func (p *plugin) CreateVolume(ctx context.Context, r *csi.CreateVolumeRequest) (
 	if err := checkParameters(r.GetMutableParameters()); err != nil {
 		return nil, err
 	}
-	volumes, err := p.do(ctx, backend.Call{Op: backend.Create, Volume: id, Size: size, Parameters: r.GetMutableParameters()})
+	call := backend.Call{Op: backend.Create, Volume: id, Size: size, Parameters: r.GetMutableParameters()}
+	volumes, err := p.do(ctx, call)
 	size = volumes[id].Size
 	if err == nil && (size < wanted.GetRequiredBytes() || size > cmp.Or(wanted.GetLimitBytes(), size)) {
 		err = status.Errorf(codes.AlreadyExists, "the volume exists, with %d bytes", size)
@@ -53,7 +54,8 @@ func (p *plugin) ValidateVolumeCapabilities(ctx context.Context, r *csi.Validate
 		return nil, status.Error(codes.InvalidArgument, "a validation needs a volume ID and capabilities")
 	}
 	all := &csi.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: r.GetVolumeCapabilities()}
-	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: all}, p.send(ctx, backend.Call{Op: backend.Get, Volume: r.GetVolumeId()})
+	err := p.send(ctx, backend.Call{Op: backend.Get, Volume: r.GetVolumeId()})
+	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: all}, err
 }
 
 func (p *plugin) ControllerExpandVolume(ctx context.Context, r *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
@@ -64,8 +66,10 @@ func (p *plugin) ControllerExpandVolume(ctx context.Context, r *csi.ControllerEx
 	case size > largestSize:
 		return nil, errTooLarge
 	}
-	volumes, err := p.do(ctx, backend.Call{Op: backend.Expand, Volume: r.GetVolumeId(), Size: size, Secrets: r.GetSecrets()})
-	return &csi.ControllerExpandVolumeResponse{CapacityBytes: volumes[r.GetVolumeId()].Size, NodeExpansionRequired: *nodeExpansion}, err
+	call := backend.Call{Op: backend.Expand, Volume: r.GetVolumeId(), Size: size, Secrets: r.GetSecrets()}
+	volumes, err := p.do(ctx, call)
+	size = volumes[r.GetVolumeId()].Size
+	return &csi.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: *nodeExpansion}, err
 }
 
 func (p *plugin) ControllerModifyVolume(ctx context.Context, r *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
@@ -75,7 +79,12 @@ func (p *plugin) ControllerModifyVolume(ctx context.Context, r *csi.ControllerMo
 	if err := checkParameters(r.GetMutableParameters()); err != nil {
 		return nil, err
 	}
-	call := backend.Call{Op: backend.Modify, Volume: r.GetVolumeId(), Parameters: r.GetMutableParameters(), Secrets: r.GetSecrets()}
+	call := backend.Call{
+		Op:         backend.Modify,
+		Volume:     r.GetVolumeId(),
+		Parameters: r.GetMutableParameters(),
+		Secrets:    r.GetSecrets(),
+	}
 	return &csi.ControllerModifyVolumeResponse{}, p.send(ctx, call)
 }
 
@@ -98,14 +107,16 @@ func (p *plugin) ListVolumes(ctx context.Context, r *csi.ListVolumesRequest) (*c
 	if err != nil || skip < 0 || skip > len(volumes) {
 		return nil, status.Errorf(codes.Aborted, "the starting token %q is not valid", r.GetStartingToken())
 	}
-	ids, reply := slices.Sorted(maps.Keys(volumes))[skip:], &csi.ListVolumesResponse{}
+	ids := slices.Sorted(maps.Keys(volumes))[skip:]
+	reply := &csi.ListVolumesResponse{}
 	if limit := int(r.GetMaxEntries()); limit > 0 && limit < len(ids) {
-		ids, reply.NextToken = ids[:limit], strconv.Itoa(skip+limit)
+		ids = ids[:limit]
+		reply.NextToken = strconv.Itoa(skip + limit)
 	}
 	for _, id := range ids {
 		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
 			Volume: &csi.Volume{VolumeId: id, CapacityBytes: volumes[id].Size},
-			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: volumes[id].NodeIDs},
+			Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: nodeIDsOf(volumes[id].NodeIDs)},
 		})
 	}
 	return reply, nil

@@ -6,68 +6,62 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
 var (
-	chaosSeed       = flag.Uint64("chaos.seed", 1, "Seed of the chaos test's choices. Zero picks one.")
-	chaosOperations = flag.Int("chaos.operations", 500, "Operations that the backend must complete. A tenth as many faults are injected, or more.")
-	chaosLimit      = flag.Duration("chaos.limit", 10*time.Minute, "Time in which those must be reached.")
+	chaosSeed   = flag.Uint64("chaos.seed", 1, "Seed of the chaos test's choices. Zero picks one.")
+	chaosFaults = flag.Int("chaos.faults", 1, "Faults to inject, at least. A round that has begun is finished.")
 )
 
-const (
-	chaosVolumes, chaosNodes = 200, 20
-	chaosControllers         = "attachdetach,garbagecollector"
-)
+const chaosVolumes, chaosNodes = 200, 20
+
+// A setting is how the sidecars are deployed for one round.
+type setting struct {
+	workers int
+	timeout time.Duration
+	qps     int
+}
+
+func (s setting) String() string {
+	return fmt.Sprintf("%d workers, a %v timeout, %d requests a second", s.workers, s.timeout, s.qps)
+}
+
+// chaosSettings are played in an order that the seed gives, each once before any is repeated.
+var chaosSettings = []setting{
+	{workers: 500, timeout: 600 * time.Second, qps: 200}, // a call outlasts the Lease
+	{workers: 100, timeout: 15 * time.Second, qps: 5},    // the wait in the rate limiter outlasts the timeout
+	{workers: 10, timeout: backendTimeout, qps: 5000},    // calls time out
+}
 
 // chaos is one run. The seed fixes its choices, but not the timing of real processes.
 type chaos struct {
 	*site
-	manager   *process
+	caches    caches
+	manager   *process // kube-controller-manager
 	processes []*slot
-	machines  [chaosNodes]machine
+	setting   setting
+	zone      string // of the driver's present release
+	machines  [chaosNodes]*machine
 	wishes    [chaosVolumes]wish
+	truth     *truth
+	operator  *operator
+	// pending is the part of a fault that plays out later, such as a late call.
+	pending sync.WaitGroup
 
-	mu                 sync.Mutex
-	random             *rand.Rand
-	faults, operations map[string]int
-}
-
-func (c *chaos) intN(n int) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.random.IntN(n)
-}
-
-func (c *chaos) count(counts map[string]int, what string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	counts[what]++
-}
-
-func (c *chaos) total(counts map[string]int) (sum int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for n := range maps.Values(counts) {
-		sum += n
-	}
-	return sum
-}
-
-// background runs f until the returned function is called, or the test ends.
-func background(t testing.TB, f func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	running.Go(func() { f(ctx) })
-	stop = func() { cancel(); running.Wait() }
-	t.Cleanup(stop)
-	return stop
+	random *dice
+	// limits counts the documented limits that the run has met.
+	faults, operations, limits tally
 }
 
 func TestChaos(t *testing.T) {
@@ -76,52 +70,162 @@ func TestChaos(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	t.Logf("seed %d", seed)
+	c := startChaos(t, seed)
+	defer func() { t.Logf("operations: %v\nfaults: %v\nlimits met: %v", &c.operations, &c.faults, &c.limits) }()
+	console := c.newConsole(t, c.config)
+
+	// The truth is checked after every round, since later operations can hide what a fault has left.
+	order := rand.New(rand.NewPCG(seed, 1)).Perm(len(chaosSettings))
+	start := time.Now()
+	for round := 0; c.faults.total() < *chaosFaults; round++ {
+		c.deploy(chaosSettings[order[round%len(order)]])
+		c.setFaults(true)
+		stopUsers := background(t, c.users)
+		stopOperator := background(t, c.operator.work)
+		c.strike()
+		stopOperator()
+		stopUsers()
+		c.setFaults(false)
+
+		calm := time.Now()
+		assert.Empty(t, c.settle())
+		c.expectFindings(console, c.staleNodeIDs)
+		t.Logf("%v: %v: %d operations and %d faults so far; settled in %v", time.Since(start).Round(time.Second),
+			c.setting, c.operations.total(), c.faults.total(), time.Since(calm).Round(time.Second))
+		require.False(t, t.Failed())
+	}
+	c.jamVolumes(console)
+}
+
+func startChaos(t *testing.T, seed uint64) *chaos {
 	p := startPlane(t)
-	c := &chaos{site: p.newSite(t), random: rand.New(rand.NewPCG(seed, 0)), faults: map[string]int{}, operations: map[string]int{}}
-	inParallel(t, chaosVolumes, func(i int) { fixture.BoundClaim(p.admin, fmt.Sprint("v", i)) })
+	c := &chaos{site: p.newSite(t), random: &dice{source: rand.New(rand.NewPCG(seed, 0))}}
+	t.Cleanup(c.pending.Wait)
+	c.truth = newTruth(c)
+	c.operator = newOperator(c)
+	inParallel(t, chaosVolumes, func(i int) { fixture.BoundClaim(p.admin, volumeName(i)) })
 	if !p.old {
 		p.addClass("class0")
 		p.addClass("class1")
 	}
+	c.startCaches()
 	for i := range c.machines {
 		c.boot(i)
 	}
-	c.manager = p.startControllers(chaosControllers)
-	c.startProcesses()
-	c.watchClaims()
+	c.restartControllerManager()
+	return c
+}
 
-	start := time.Now()
-	enough := func() bool {
-		return c.total(c.operations) >= *chaosOperations && c.total(c.faults) >= *chaosOperations/10
+func volumeName(i int) string { return fmt.Sprint("v", i) }
+
+// restartControllerManager also ends the attach/detach controller's backoff, of up to two minutes.
+func (c *chaos) restartControllerManager() {
+	if c.manager != nil {
+		c.manager.kill()
 	}
-	// The truth is checked after every round, since later operations can hide what a fault has left.
-	for round := 0; (round == 0 || !enough()) && time.Since(start) < *chaosLimit && !t.Failed(); round++ {
-		c.setFaults(true)
-		stopUsers := background(t, c.users)
-		c.strike(round)
-		stopUsers()
-		c.setFaults(false)
-		calm := time.Now()
-		assert.Empty(t, c.settle())
-		t.Logf("%v: %d operations, %d faults; settled in %v",
-			time.Since(start).Round(time.Second), c.total(c.operations), c.total(c.faults), time.Since(calm).Round(time.Second))
-	}
-	assert.True(t, enough(), "too few operations or faults")
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	t.Logf("operations: %v\nfaults: %v", c.operations, c.faults)
+	c.manager = c.startControllers("attachdetach,garbagecollector", "--attach-detach-reconcile-sync-period=5s")
 }
 
 // settle waits until the backend and the API agree, and returns the differences if they do not.
 // The wait is shorter than the sidecars' resync, which would make up for an event that they dropped.
 func (c *chaos) settle() []string {
-	// Kubernetes' controller waits for up to two minutes after an error. A restart mostly spares us that.
-	c.supervise(5 * time.Second)
-	c.manager.kill()
-	c.manager = c.startControllers(chaosControllers)
-	differences := c.differences()
-	for start := time.Now(); len(differences) > 0 && time.Since(start) < 6*time.Minute && !c.t.Failed(); differences = c.differences() {
+	c.superviseUntil(c.pending.Wait)
+	c.restartControllerManager()
+	deadline := time.Now().Add(6 * time.Minute)
+	for {
+		c.operator.tidyUp()
+		differences := c.differences()
+		if len(differences) == 0 || time.Now().After(deadline) || c.t.Failed() {
+			return differences
+		}
 		c.supervise(time.Second)
 	}
-	return differences
+}
+
+// later runs f after a wait of up to limit, unless the test has ended by then.
+func (c *chaos) later(limit time.Duration, f func()) {
+	delay := c.random.duration(limit)
+	c.pending.Go(func() {
+		select {
+		case <-time.After(delay):
+			f()
+		case <-c.t.Context().Done():
+		}
+	})
+}
+
+// insist repeats a request until it succeeds, since the API server may be down.
+func (c *chaos) insist(request func(context.Context) error) {
+	var last error
+	succeeded := func(ctx context.Context) (bool, error) {
+		last = request(ctx)
+		return last == nil, nil
+	}
+	err := wait.PollUntilContextTimeout(c.t.Context(), 200*time.Millisecond, 3*time.Minute, true, succeeded)
+	if err != nil && c.t.Context().Err() == nil {
+		c.t.Errorf("a request of the test keeps failing: %v", last)
+	}
+}
+
+// background runs f until the returned function is called, or the test ends.
+func background(t testing.TB, f func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { f(ctx) })
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
+	t.Cleanup(stop)
+	return stop
+}
+
+// dice make a run's choices, for any goroutine.
+type dice struct {
+	mu     sync.Mutex
+	source *rand.Rand
+}
+
+func (d *dice) below(n int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.source.IntN(n)
+}
+
+func (d *dice) oneIn(n int) bool { return d.below(n) == 0 }
+
+func (d *dice) duration(limit time.Duration) time.Duration { return time.Duration(d.below(int(limit))) }
+
+// A tally counts events by name, for any goroutine.
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (t *tally) add(what string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.counts == nil {
+		t.counts = map[string]int{}
+	}
+	t.counts[what]++
+}
+
+func (t *tally) total() (sum int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range t.counts {
+		sum += n
+	}
+	return sum
+}
+
+func (t *tally) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var text strings.Builder
+	for _, what := range slices.Sorted(maps.Keys(t.counts)) {
+		fmt.Fprintf(&text, "\n%6d %s", t.counts[what], what)
+	}
+	return text.String()
 }

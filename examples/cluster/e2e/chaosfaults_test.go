@@ -1,150 +1,105 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"syscall"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
-const callTimeout = 2 * time.Second
-
-// A slot is a program that is started again whenever it exits.
-type slot struct {
-	*process
-	name, lease string
-	flags       []string
-	thaw        time.Time
-}
-
-func (c *chaos) startProcesses() {
-	add := func(name, lease string, flags ...string) {
-		flags = slices.Concat(elected, flags, []string{"--timeout=" + callTimeout.String()})
-		c.processes = append(c.processes, &slot{process: c.run(name, flags...), name: name, lease: lease, flags: flags})
-	}
-	add("driver", "claims", "--claims-namespace=default", "--node-expansion")
-	for range 2 {
-		add("attacher", "external-attacher-leader", "--reconcile-sync=3s")
-		add("resizer", "external-resizer")
-	}
-}
-
-// supervise lets time pass, and meanwhile thaws and restarts processes.
-func (c *chaos) supervise(d time.Duration) {
-	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
-		for _, s := range c.processes {
-			if !s.running() {
-				if code := s.ProcessState.ExitCode(); code > 1 {
-					c.t.Errorf("the %s exited with %d", s.name, code)
-				}
-				s.process = c.run(s.name, s.flags...)
-			} else if !s.thaw.IsZero() && time.Now().After(s.thaw) {
-				s.signal(syscall.SIGCONT)
-				s.thaw = time.Time{}
-			}
-		}
-	}
-}
-
 // strike injects each of the large faults once, in a random order.
-func (c *chaos) strike(round int) {
-	hit := func(name string, freeze bool) func() {
-		return func() {
-			var leader *slot
-			for start := time.Now(); leader == nil && time.Since(start) < time.Minute; c.supervise(100 * time.Millisecond) {
-				if i := slices.IndexFunc(c.processes, func(s *slot) bool { return s.name == name && s.thaw.IsZero() && c.leads(s.process, s.lease) }); i >= 0 {
-					leader = c.processes[i]
-				}
-			}
-			switch {
-			case leader == nil:
-				c.t.Errorf("no %s has led for a minute", name)
-			case freeze:
-				leader.signal(syscall.SIGSTOP)
-				leader.thaw = time.Now().Add(time.Duration(3+c.intN(7)) * time.Second) // often past its Lease
-				c.count(c.faults, name+" frozen")
-			default:
-				leader.kill()
-				c.count(c.faults, name+" killed")
-			}
-		}
+func (c *chaos) strike() {
+	type strike struct {
+		name   string
+		inject func()
 	}
-	recreate := func() { c.boot(c.intN(chaosNodes)); c.count(c.faults, "Node recreated") }
-	strikes := []func(){hit("attacher", false), hit("attacher", true), hit("resizer", false), hit("resizer", true), hit("driver", false), recreate, recreate}
-	if round%2 == 0 {
-		strikes = append(strikes, func() { c.restartAPIServer(); c.count(c.faults, "API server restarted") })
+	strikes := []strike{
+		{"attacher killed", func() { c.leader("attacher").kill() }},
+		{"attacher frozen", func() { c.freeze(c.leader("attacher")) }},
+		{"resizer killed", func() { c.leader("resizer").kill() }},
+		{"resizer frozen", func() { c.freeze(c.leader("resizer")) }},
+		{"driver killed", func() { c.container("driver", c.random.below(2)).kill() }},
+		{"driver frozen", c.freezeDriver},
+		{"Lease deleted", func() { c.deleteLease("attacher") }},
+		{"Lease deleted", func() { c.deleteLease([]string{"driver", "resizer"}[c.random.below(2)]) }},
+		{"driver upgraded, with new node IDs", c.upgrade},
+		{"machine replaced", func() { c.boot(c.random.below(chaosNodes)) }},
+		{"machine destroyed", func() { c.destroy(c.random.below(chaosNodes)) }},
+		{"dead Node tainted", func() { c.shutDown(c.random.below(chaosNodes)) }},
+		{"API server restarted", c.restartAPIServer},
 	}
-	for len(strikes) > 0 {
-		c.supervise(5 * time.Second)
-		i := c.intN(len(strikes))
-		strikes[i]()
+	c.leader("attacher")
+	for len(strikes) > 0 && !c.t.Failed() {
+		c.supervise(4 * time.Second)
+		i := c.random.below(len(strikes))
+		strikes[i].inject()
+		c.faults.add(strikes[i].name)
 		strikes = slices.Delete(strikes, i, i+1)
+	}
+}
+
+// freeze stops a process, often for longer than its Lease.
+func (c *chaos) freeze(s *slot) {
+	s.signal(syscall.SIGSTOP)
+	s.thaw = time.Now().Add(3*time.Second + c.random.duration(6*time.Second))
+}
+
+// freezeDriver freezes the replica that the leading attacher calls, and waits for it to thaw. If that attacher
+// froze meanwhile, its calls would stay on the wire while a successor made others, which nothing can fence.
+func (c *chaos) freezeDriver() {
+	driver := c.container("driver", c.leader("attacher").replica)
+	c.freeze(driver)
+	c.supervise(time.Until(driver.thaw) + time.Second)
+}
+
+// deleteLease deletes the Lease under a live leader.
+func (c *chaos) deleteLease(name string) {
+	c.leader(name)
+	leases := c.admin.CoordinationV1().Leases(fixture.Namespace)
+	c.insist(func(ctx context.Context) error {
+		return leases.Delete(ctx, chaosLeases[name]+"-disk-example-com", metav1.DeleteOptions{})
+	})
+}
+
+// upgrade rolls out a release of the driver that renames every node ID. The controller plugins go first, so
+// for some seconds ListVolumes names nodes by IDs that no CSINode has.
+func (c *chaos) upgrade() {
+	c.zone = fmt.Sprint("z", c.random.below(1_000_000))
+	for replica := range 2 {
+		c.container("driver", replica).signal(syscall.SIGTERM)
+		c.supervise(time.Second)
+	}
+	for _, m := range c.machines {
+		m.upgrade(c.zone)
+		c.supervise(100 * time.Millisecond)
 	}
 }
 
 // setFaults turns the small faults of the proxies and the backend on or off.
 func (c *chaos) setFaults(on bool) {
 	happens := func(fault string, oneIn int) bool {
-		if !on || c.intN(oneIn) > 0 {
+		if !on || !c.random.oneIn(oneIn) {
 			return false
 		}
-		c.count(c.faults, fault)
+		c.faults.add(fault)
 		return true
 	}
 	for _, proxy := range c.proxies {
 		proxy.setTamper(func(watch bool) bool {
-			what, drops := "reply", 200
+			what, delays, drops := "reply", 40, 60
 			if watch {
-				what, drops = "watch event", 3000
+				what, delays, drops = "batch of watch events", 200, 2000
 			}
-			if happens(what+" delayed", 200) {
-				time.Sleep(time.Duration(c.intN(1000)) * time.Millisecond)
+			if happens(what+" delayed", delays) {
+				time.Sleep(c.random.duration(time.Second))
 			}
 			return happens(what+" dropped", drops)
 		})
 	}
-	c.array.SetHook(func(call backend.Call, apply func()) error {
-		if happens("call failed", 60) {
-			return status.Error([]codes.Code{codes.Internal, codes.Unavailable, codes.NotFound}[c.intN(3)], "injected")
-		}
-		if happens("call timed out", 100) {
-			time.Sleep(callTimeout + 200*time.Millisecond)
-		}
-		c.checkCall(call)
-		before := c.array.Volume(call.Volume)
-		if apply(); changes(call, before) {
-			c.count(c.operations, call.Op)
-		}
-		if happens("call's reply lost", 60) {
-			return status.Error(codes.Unavailable, "injected")
-		}
-		return nil
-	})
-}
-
-// changes reports whether a call does something, and is not an idempotent repeat.
-func changes(call backend.Call, before backend.Volume) bool {
-	published := slices.Contains(before.NodeIDs, call.NodeID)
-	return call.Op == backend.Publish && !published || call.Op == backend.Unpublish && published ||
-		call.Op == backend.Expand && call.Size > before.Size || call.Op == backend.Modify && call.Parameters["tier"] != before.Parameters["tier"]
-}
-
-// checkCall fails the test for a call that is about to harm a workload.
-func (c *chaos) checkCall(call backend.Call) {
-	on := c.array.Volume(call.Volume).NodeIDs
-	if call.Op == backend.Publish && len(on) > 0 && on[0] != call.NodeID {
-		c.t.Errorf("%s is published to %s while it is on %v", call.Volume, call.NodeID, on)
-	}
-	if call.Op == backend.Unpublish {
-		va, err := fixture.Live(c.t.Context(), c.admin.StorageV1().VolumeAttachments())(attach.Name(fixture.Driver, call.Volume, nodeOf(call.NodeID)))
-		if err == nil && attach.StateOf(va) == attach.Attached && attach.RecordedNodeID(va) == call.NodeID {
-			c.t.Errorf("%s is unpublished from %s while it is attached there", call.Volume, call.NodeID)
-		}
-	}
+	c.array.SetHook(c.truth.hook(happens))
 }

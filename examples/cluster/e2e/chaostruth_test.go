@@ -3,9 +3,9 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/attach"
@@ -16,76 +16,106 @@ import (
 
 // differences returns where the backend's truth is not the API's, or an object is still under way.
 func (c *chaos) differences() []string {
-	return append(c.attachmentDifferences(), c.claimDifferences()...)
+	return slices.Concat(c.placementDifferences(), c.unfinished(), c.pvcDifferences())
 }
 
-// attachmentDifferences compares the Pods with four accounts of which volume is on which machine.
-func (c *chaos) attachmentDifferences() (found []string) {
-	ctx, all := c.t.Context(), metav1.ListOptions{}
-	idOf := map[string]string{}
-	for _, m := range c.machines {
-		idOf[nodeOf(m.nodeID)] = m.nodeID
-	}
-	var wanted []string
-	accounts := map[string][]string{"the backend": nil, "the VolumeAttachments": nil, "the Nodes": nil, "the claims": nil}
-	add := func(account, volume, nodeID string) {
-		accounts[account] = append(accounts[account], volume+" on "+nodeID)
-	}
-
-	for _, pod := range fixture.Must(c.admin.CoreV1().Pods(fixture.Namespace).List(ctx, all)).Items {
+// placementDifferences compares the Pods with each account of which volume is on which machine.
+func (c *chaos) placementDifferences() (found []string) {
+	wanted := sets.New[placement]()
+	pods := fixture.Must(c.admin.CoreV1().Pods(fixture.Namespace).List(c.t.Context(), metav1.ListOptions{}))
+	for _, pod := range pods.Items {
 		if pod.DeletionTimestamp == nil { // a crash of the API server can leave a delete half done
-			wanted = append(wanted, pod.Name+" on "+idOf[pod.Spec.NodeName])
+			wanted.Insert(placement{volume: pod.Name, machine: c.machineFor(pod.Spec.NodeName).id})
 		}
 	}
-	for name, volume := range c.array.Volumes() {
-		for _, nodeID := range volume.NodeIDs {
-			add("the backend", name, nodeID)
+	for account, has := range c.accounts() {
+		for at := range has.Difference(wanted) {
+			found = append(found, fmt.Sprintf("%v is in %s, but no Pod wants it", at, account))
 		}
-	}
-	for _, va := range fixture.Must(c.admin.StorageV1().VolumeAttachments().List(ctx, all)).Items {
-		if add("the VolumeAttachments", *va.Spec.Source.PersistentVolumeName, attach.RecordedNodeID(&va)); attach.StateOf(&va) != attach.Attached {
-			found = append(found, fmt.Sprintf("%s on %s is %v: %v", *va.Spec.Source.PersistentVolumeName, va.Spec.NodeName, attach.StateOf(&va), va.Status.String()))
-		}
-	}
-	for _, node := range fixture.Must(c.admin.CoreV1().Nodes().List(ctx, all)).Items {
-		for _, volume := range node.Status.VolumesAttached {
-			_, handle, _ := strings.Cut(string(volume.Name), "^")
-			add("the Nodes", handle, idOf[node.Name])
-		}
-		csiNode := fixture.Get(c.admin.StorageV1().CSINodes(), node.Name)
-		if !csinode.OwnedBy(csiNode, &node) || len(csiNode.Spec.Drivers) != 1 || csiNode.Spec.Drivers[0].NodeID != idOf[node.Name] {
-			found = append(found, "the registration on "+node.Name+" is lost")
-		}
-	}
-	for record, err := range c.claimStore().List(ctx) {
-		fixture.Check(err)
-		for _, claim := range record.Claims {
-			add("the claims", record.Volume, claim.NodeID)
-		}
-	}
-
-	for account, entries := range accounts {
-		for _, entry := range slices.Concat(wanted, entries) {
-			if has := slices.Contains(entries, entry); has != slices.Contains(wanted, entry) {
-				found = append(found, fmt.Sprintf("%s: %t in %s, but not so by the Pods", entry, has, account))
-			}
+		for at := range wanted.Difference(has) {
+			found = append(found, fmt.Sprintf("%v is not in %s, but a Pod wants it", at, account))
 		}
 	}
 	return found
 }
 
-func (c *chaos) claimDifferences() (found []string) {
-	ctx, truth := c.t.Context(), c.array.Volumes()
-	pvs := fixture.Must(c.admin.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})).Items
-	for i, pvc := range fixture.Must(c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace).List(ctx, metav1.ListOptions{})).Items {
-		want, class := fmt.Sprintf("pv=%v claim=%[1]v", pvc.Spec.Resources.Requests.Storage()), ptr.Deref(pvc.Spec.VolumeAttributesClassName, "")
+func (c *chaos) accounts() map[string]sets.Set[placement] {
+	ctx, all := c.t.Context(), metav1.ListOptions{}
+	backend := sets.New[placement]()
+	for name, volume := range c.array.Volumes() {
+		for _, machine := range volume.NodeIDs {
+			backend.Insert(placement{volume: name, machine: machine})
+		}
+	}
+	attachments := sets.New[placement]()
+	for _, va := range fixture.Must(c.admin.StorageV1().VolumeAttachments().List(ctx, all)).Items {
+		attachments.Insert(placementOf(&va))
+	}
+	listed, used := sets.New[placement](), sets.New[placement]()
+	for _, node := range fixture.Must(c.admin.CoreV1().Nodes().List(ctx, all)).Items {
+		attached, inUse := attach.VolumesOn(&node)
+		for _, volume := range attached {
+			listed.Insert(placement{volume: volume.Handle, machine: c.machineFor(node.Name).id})
+		}
+		for _, volume := range inUse {
+			used.Insert(placement{volume: volume.Handle, machine: c.machineFor(node.Name).id})
+		}
+	}
+	claimed := sets.New[placement]()
+	for record, err := range c.claimStore().List(ctx) {
+		fixture.Check(err)
+		for _, claim := range record.Claims {
+			claimed.Insert(placement{volume: record.Volume, machine: claim.NodeID})
+		}
+	}
+	return map[string]sets.Set[placement]{
+		"the backend":           backend,
+		"the VolumeAttachments": attachments,
+		"volumesAttached":       listed,
+		"volumesInUse":          used,
+		"the ledger":            claimed,
+	}
+}
+
+// unfinished returns the VolumeAttachments that are not attached, and the CSINodes that are wrong.
+func (c *chaos) unfinished() (found []string) {
+	ctx, all := c.t.Context(), metav1.ListOptions{}
+	for _, va := range fixture.Must(c.admin.StorageV1().VolumeAttachments().List(ctx, all)).Items {
+		if state := attach.StateOf(&va); state != attach.Attached {
+			at := placementOf(&va)
+			found = append(found, fmt.Sprintf("%v is %v: %v, %v; edited by hand: %t; claims: %+v",
+				at, state, va.Annotations, &va.Status, c.operator.edited.Has(va.UID), c.claimsOn(at.volume)))
+		}
+	}
+	for _, node := range fixture.Must(c.admin.CoreV1().Nodes().List(ctx, all)).Items {
+		csiNode := fixture.Get(c.admin.StorageV1().CSINodes(), node.Name)
+		registered := csinode.OwnedBy(csiNode, &node) && len(csiNode.Spec.Drivers) == 1
+		if !registered || csiNode.Spec.Drivers[0].NodeID != c.machineFor(node.Name).presentID() {
+			found = append(found, "the registration on "+node.Name+" is lost")
+		}
+	}
+	return found
+}
+
+// pvcDifferences compares the size and class that each PVC asks for with its status, its PV and its disk.
+func (c *chaos) pvcDifferences() (found []string) {
+	ctx, all := c.t.Context(), metav1.ListOptions{}
+	pvs := fixture.Must(c.admin.CoreV1().PersistentVolumes().List(ctx, all)).Items
+	pvcs := fixture.Must(c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace).List(ctx, all)).Items
+	if len(pvs) != len(pvcs) {
+		return []string{"a PV is missing"}
+	}
+	for i, pvc := range pvcs {
+		pv, disk := &pvs[i], c.array.Volume(pvc.Name)
+		want := fmt.Sprintf("pv=%v claim=%[1]v", pvc.Spec.Resources.Requests.Storage())
+		class := ptr.Deref(pvc.Spec.VolumeAttributesClassName, "")
 		if class != "" {
 			want += " " + class + " " + class
 		}
-		disk := truth[pvc.Name]
-		if got := hazards.Summary(&pvc, &pvs[i]); got != want || len(pvs[i].Annotations) > 0 ||
-			max(disk.Size, 1<<30) != pvc.Status.Capacity.Storage().Value() || disk.Parameters["tier"] != class {
-			found = append(found, fmt.Sprintf("%s: %s %v over %+v, not %s", pvc.Name, got, pvs[i].Annotations, disk, want))
+		got := hazards.Summary(&pvc, pv)
+		onDisk := max(disk.Size, 1<<30) == pvc.Status.Capacity.Storage().Value() && disk.Parameters["tier"] == class
+		if got != want || len(pv.Annotations) > 0 || !onDisk {
+			found = append(found, fmt.Sprintf("%s: %s %v over %+v, not %s", pvc.Name, got, pv.Annotations, disk, want))
 		}
 	}
 	return found

@@ -73,7 +73,9 @@ func TestContractAControllerThatStartsDetachesOnlyAfterANodeUpdate(t *testing.T)
 	}
 	p.startControllers("attachdetach")
 	eventually(t, "the detach", func() bool {
-		heartbeat(t.Context(), p.admin.CoreV1().Nodes(), "beating")
+		heartbeat := `{"status":{"conditions":[{"type":"Ready","status":"True","lastHeartbeatTime":%q}]}}`
+		now := time.Now().Format(time.RFC3339)
+		fixture.Patch(p.admin.CoreV1().Nodes(), "beating", fmt.Sprintf(heartbeat, now), "status")
 		return p.attachment("beating", "beating") == nil
 	})
 	assert.Never(t, func() bool { return p.attachment("silent", "silent") == nil }, time.Second, 100*time.Millisecond)

@@ -98,11 +98,13 @@ func (p *plane) restartAPIServer() {
 }
 
 // startControllers starts kube-controller-manager.
-func (p *plane) startControllers(controllers string) *process {
+func (p *plane) startControllers(controllers string, flags ...string) *process {
 	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
 	require.NoError(p.t, os.WriteFile(kubeconfig, p.env.KubeConfig, 0o600))
-	return p.start(p.t, asset(p.t, "kube-controller-manager"), "--kubeconfig="+kubeconfig, "--leader-elect=false", "--secure-port=0",
-		"--controllers="+controllers, "--kube-api-qps=500", "--kube-api-burst=500", "--flex-volume-plugin-dir="+p.dir+"/flex")
+	flags = append(flags,
+		"--kubeconfig="+kubeconfig, "--controllers="+controllers, "--leader-elect=false", "--secure-port=0",
+		"--kube-api-qps=500", "--kube-api-burst=500", "--flex-volume-plugin-dir="+p.dir+"/flex")
+	return p.start(p.t, asset(p.t, "kube-controller-manager"), flags...)
 }
 
 func (p *plane) configAs(user string, groups ...string) *rest.Config {

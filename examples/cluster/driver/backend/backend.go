@@ -24,7 +24,8 @@ const (
 	List      = "list"
 )
 
-// A Call is one operation. An unpublish with no node ID is from every node. The array refuses one that arrives after its deadline.
+// A Call is one operation. An unpublish with no node ID is from every node.
+// The array refuses a call that arrives after its deadline.
 type Call struct {
 	Op, Volume, NodeID  string
 	Size                int64
@@ -130,7 +131,9 @@ func (a *Array) apply(call Call) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	v, exists := a.volumes[call.Volume]
-	others := slices.DeleteFunc(slices.Clone(v.NodeIDs), func(id string) bool { return id == call.NodeID || call.NodeID == "" })
+	others := slices.DeleteFunc(slices.Clone(v.NodeIDs), func(id string) bool {
+		return id == call.NodeID || call.NodeID == ""
+	})
 	switch call.Op {
 	case Create:
 		if !exists {

@@ -25,14 +25,16 @@ func (a *Array) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	volumes, err := a.Do(call)
-	_ = json.NewEncoder(w).Encode(reply{volumes, status.Code(err), status.Convert(err).Message()}) // the caller may have left
+	answer := reply{Volumes: volumes, Code: status.Code(err), Message: status.Convert(err).Message()}
+	_ = json.NewEncoder(w).Encode(answer) // the caller may have left
 }
 
 // Remote returns a function that makes calls to the array on a unix socket.
 func Remote(socket string) func(context.Context, Call) (map[string]Volume, error) {
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}}}
+	}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32, DialContext: dial}}
 	return func(ctx context.Context, call Call) (map[string]Volume, error) {
 		call.Deadline, _ = ctx.Deadline()
 		body, err := json.Marshal(call)
