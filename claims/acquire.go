@@ -18,7 +18,9 @@ import (
 //
 // RBAC, with [NewConfigMapStore]: get, create and patch on configmaps.
 func Acquire(ctx context.Context, store Store, volume string, claim Claim) error {
-	claim.Checkpoint, claim.Acquired, claim.Release = Held, 1, ""
+	claim.Checkpoint = Held
+	claim.Acquired = 1
+	claim.Release = ""
 	claim.Attributes = maps.Clone(claim.Attributes)
 	err := errors.Join(checkStore(store), checkVolume(volume), claim.check())
 	if err == nil {

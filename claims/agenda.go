@@ -75,7 +75,8 @@ func (t *task) notify(holder Holder) {
 
 func (a *agenda) noteChange(volume string) {
 	a.note(volume, func(t *task) {
-		t.changed, t.listed = true, nil
+		t.changed = true
+		t.listed = nil
 		if a.listing != nil {
 			a.listing.seen[volume] = true
 		}

@@ -115,7 +115,8 @@ func TestC15ASweepOnlyLists(t *testing.T) {
 
 func TestAListedCopyDoesNotHideALaterClaim(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, late := &claims.MemoryStore{}, job("late", "n")
+		store := &claims.MemoryStore{}
+		late := job("late", "n")
 		acquireAfterTheList := sync.OnceValue(func() error {
 			defer time.Sleep(time.Second) // in which the watcher handles the change
 			return claims.Acquire(t.Context(), store, "v", late)
@@ -133,7 +134,8 @@ func TestAListedCopyDoesNotHideALaterClaim(t *testing.T) {
 
 func TestAVolumeInUseIsLookedAtAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, unmounts := newBackend(&claims.MemoryStore{}), time.Now().Add(5*time.Second)
+		b := newBackend(&claims.MemoryStore{})
+		unmounts := time.Now().Add(5 * time.Second)
 		b.InUse = func(context.Context, string, claims.Claim) (bool, error) { return time.Now().Before(unmounts), nil }
 		b.acquire(t, "v", job("dead", "n"))
 		lead(t, b)

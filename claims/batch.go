@@ -89,7 +89,8 @@ func (b *batch) prepare(ctx context.Context, it *item) {
 	claim.Checkpoint, claim.Release = it.reached, it.release
 	var err error
 	it.send, err = b.prepareUnpublish(ctx, it.Volume, claim)
-	if err = csi.Prepared(it.send != nil, err); err != nil {
+	err = csi.Prepared(it.send != nil, err)
+	if err != nil {
 		b.takeResult(it, csi.NotSent(object.Unrelated(err)))
 	}
 }
@@ -127,13 +128,15 @@ func (b *batch) leaderTerm() *preconditions.Term {
 	return b.Term
 }
 
-// authorize writes the checkpoints, unless the last write will do for another call. It does for half
-// a Timeout, since a watcher may take over after a whole one. Another caller may take over at once,
-// and only a Ledger then keeps the node from a new claim. So any other reads the record first, unless
-// it saw it a moment ago.
+// authorize writes the checkpoints, unless the last write still authorises another call:
+//
+//  1. A write authorises calls for half a Timeout, since a watcher may take over after a whole one.
+//  2. Another caller may take over at once, and only a Ledger then fences the node. So any other
+//     releaser first checks that the record is unchanged, unless it saw it a moment ago.
 func (b *batch) authorize(ctx context.Context) error {
 	term, _ := b.leaderTerm().Current() // Call reports the error
-	p, moment := &b.proof, b.Timeout/1000
+	moment := b.Timeout / 1000
+	p := &b.proof
 	p.valid = p.valid && p.term == term && p.sent.Age() < b.Timeout/2
 	if p.valid && !b.fences && p.seen.Age() >= moment {
 		live, err := b.queue.read(ctx, b.Timeout)
@@ -149,7 +152,7 @@ func (b *batch) authorize(ctx context.Context) error {
 	return err
 }
 
-// takeResult takes the result of an item's unpublish.
+// takeResult moves an item to its next checkpoint, or fails it, by the result of its unpublish.
 func (b *batch) takeResult(it *item, err error) {
 	switch {
 	case it.reached == Releasing && errors.Is(err, ErrNodeGone):

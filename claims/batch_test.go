@@ -107,7 +107,8 @@ func TestAPassEndsOnAVolumeThatKeepsChanging(t *testing.T) {
 }
 
 func TestAClaimThatIsFreedAndMadeAnewIsCheckedAgain(t *testing.T) {
-	b, claim := newBackend(&claims.MemoryStore{}), job("back", "n")
+	b := newBackend(&claims.MemoryStore{})
+	claim := job("back", "n")
 	b.acquire(t, "v", claim)
 	gone := true
 	b.Gone = func(ctx context.Context, _ claims.Holder) (bool, error) {
@@ -122,10 +123,12 @@ func TestAClaimThatIsFreedAndMadeAnewIsCheckedAgain(t *testing.T) {
 }
 
 func TestAFullRecordTakesAnyNumberOfAttempts(t *testing.T) {
-	b, claim := newBackend(configMapStore(fakeapi.New().Client())), job("pod", "n")
+	b := newBackend(configMapStore(fakeapi.New().Client()))
+	claim := job("pod", "n")
 	for size := 1 << 20; ; size-- {
 		claim.Attributes = map[string]string{"pad": strings.Repeat("x", size-200)}
-		claim.Checkpoint, claim.Release, claim.Acquired = claims.NodeDetached, "0123456789abcdef", 9
+		claim.Checkpoint, claim.Release = claims.NodeDetached, "0123456789abcdef"
+		claim.Acquired = 9 // one more would need another digit
 		if _, err := b.Store.Put(t.Context(), claims.Record{Volume: "v", Claims: []claims.Claim{claim}}); err == nil {
 			require.Less(t, size, 1<<20, "the record must be full")
 			break
@@ -135,7 +138,8 @@ func TestAFullRecordTakesAnyNumberOfAttempts(t *testing.T) {
 }
 
 func TestC9AReleaseThatDoesNothingSaysSo(t *testing.T) {
-	b, claim := newBackend(&claims.MemoryStore{}), job("pod", "n")
+	b := newBackend(&claims.MemoryStore{})
+	claim := job("pod", "n")
 	nameOnly := claim.Holder
 	claim.Holder.UID = "uid"
 	b.acquire(t, "v", claim)
@@ -158,6 +162,7 @@ func TestAConfigPastItsLimitsIsRefused(t *testing.T) {
 	b := newBackend((*claims.MemoryStore)(nil))
 	require.ErrorContains(t, fixture.ErrorOf(claims.ReapOnStart(t.Context(), b.Config)), "no Store")
 	require.ErrorContains(t, claims.Acquire(t.Context(), b.Store, "v", job("pod", "n")), "store is nil")
-	b.Store, b.Workers = &claims.MemoryStore{}, math.MaxInt
+	b.Store = &claims.MemoryStore{}
+	b.Workers = math.MaxInt
 	require.ErrorContains(t, fixture.ErrorOf(claims.ReapOnStart(t.Context(), b.Config)), "the limit is")
 }

@@ -66,7 +66,9 @@ func BenchmarkPassMemory(b *testing.B) {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			cfg := filled(b, configMapStore(fakeapi.New().Client()), count, false, 0)
 			fixture.Must(claims.ReapOnStart(b.Context(), cfg)) // the server sorts its keys
-			before, peak, seen := liveHeap(), 0.0, 0
+			before := liveHeap()
+			peak := 0.0
+			seen := 0
 			cfg.Observe = func(claims.Outcome) {
 				seen++
 				if seen%(count/5) == count/5-100 {

@@ -61,7 +61,8 @@ func (b *batch) stillApplies(d *draft, it *item) bool {
 	case !same && b.sightings != nil:
 		it.keep(reasonOtherCaller, nil)
 	case !same && (seen.Checkpoint == Held || stored.Checkpoint > it.reached):
-		it.Claim, it.again = stored, true
+		it.Claim = stored
+		it.again = true
 	default:
 		it.Claim = stored
 	}
@@ -83,12 +84,13 @@ func (b *batch) move(d *draft, it *item, full bool) {
 	case it.reached > c.Checkpoint:
 		c.Checkpoint, c.Release = it.reached, it.release
 	case full:
-		c.Acquired = c.Acquired%9 + 1
+		c.Acquired = c.Acquired%9 + 1 // another value, with no more digits
 	default:
 		c.Acquired++
 	}
 	d.set(c)
-	it.Claim, it.owned = c, true
+	it.Claim = c
+	it.owned = true
 }
 
 // nodeStillUsed reports whether another claim will come to the controller unpublish after c. One that

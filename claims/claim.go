@@ -125,7 +125,8 @@ func (c *Claim) identity() identity { return identity{holder: c.Holder, nodeID: 
 
 // check returns an error for a claim that cannot be stored as it is.
 func (c Claim) check() error {
-	h, valid := c.Holder, true
+	h := c.Holder
+	valid := true
 	for _, s := range []string{h.Kind, h.Namespace, h.Name, string(h.UID), c.Node, c.NodeID, c.Release} {
 		valid = valid && utf8.ValidString(s)
 	}

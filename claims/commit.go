@@ -105,9 +105,12 @@ func (c *commit) request(batch []*update, do func(context.Context) (Record, erro
 	defer c.mu.Unlock()
 	switch {
 	case err == nil:
-		c.latest, c.live, c.sent = &record, true, sent
+		c.latest = &record
+		c.live = true
+		c.sent = sent
 	case !noRoom(err):
-		c.latest, c.live = nil, false
+		c.latest = nil
+		c.live = false
 	}
 	return record, err
 }

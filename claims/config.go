@@ -61,7 +61,8 @@ const maxWorkers = 1_000_000
 
 // complete checks c and fills in its defaults.
 func (c *Config) complete() error {
-	c.Timeout, c.Workers = cmp.Or(c.Timeout, time.Minute), cmp.Or(c.Workers, 10)
+	c.Timeout = cmp.Or(c.Timeout, time.Minute)
+	c.Workers = cmp.Or(c.Workers, 10)
 	switch {
 	case checkStore(c.Store) != nil:
 		return errors.New("the Config has no Store")

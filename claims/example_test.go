@@ -9,7 +9,8 @@ import (
 )
 
 func ExampleReapOnStart() {
-	ctx, client := context.Background(), fakeapi.New().Client()
+	ctx := context.Background()
+	client := fakeapi.New().Client()
 	store, _ := claims.NewConfigMapStore(client.CoreV1().ConfigMaps("csi"), "disk.example.com")
 
 	// A Pod took a disk, and was deleted while there was no leader.
@@ -32,7 +33,8 @@ func ExampleReapOnStart() {
 }
 
 func ExampleRelease() {
-	ctx, store := context.Background(), &claims.MemoryStore{}
+	ctx := context.Background()
+	store := &claims.MemoryStore{}
 	job := claims.Holder{Kind: "Job", Name: "backup"}
 	_ = claims.Acquire(ctx, store, "disk-1", claims.Claim{Holder: job, NodeID: "i-1"})
 
@@ -64,7 +66,8 @@ func ExampleRelease() {
 }
 
 func ExampleLedger() {
-	ctx, client := context.Background(), fakeapi.New().Client()
+	ctx := context.Background()
+	client := fakeapi.New().Client()
 	detach := func(_ context.Context, nodeID string) error {
 		fmt.Println("detach from", nodeID)
 		return nil

@@ -87,7 +87,8 @@ func (s *site) backend(ctx context.Context, i int, w rpc) error {
 
 // serve serves one CSI call. The attacher may give up on it at any time after the replica's first read.
 func (s *site) serve(ctx context.Context, i, number int) error {
-	w, r := s.rpcs[number], &s.now.replicas[i]
+	w := s.rpcs[number]
+	r := &s.now.replicas[i]
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.stores[i].afterGet = sync.OnceFunc(func() {

@@ -137,7 +137,8 @@ func (s *stage) goal(store claims.Store) error {
 
 func (s stage) scenario(faults int, kinds explore.Fault) explore.Scenario {
 	return explore.Scenario{Faults: faults, Kinds: kinds, Setup: func(api *fakeapi.Server) (explore.World, error) {
-		s, store := s, configMapStore(api.Client())
+		s := s
+		store := configMapStore(api.Client())
 		s.now.published[0] = true
 		s.now.mounted[0], s.now.mounted[1] = true, s.sameNode
 		err := claims.Acquire(context.Background(), store, "disk", s.claim(0))

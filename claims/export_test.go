@@ -9,7 +9,8 @@ import (
 
 // Steer gives a Ledger a clock and a source of IDs.
 func (l *Ledger) Steer(now func() time.Time, newID func() string) {
-	l.releaser.sightings.now, l.newID = now, newID
+	l.releaser.sightings.now = now
+	l.newID = newID
 }
 
 // Memory describes what a Ledger remembers between calls.

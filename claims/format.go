@@ -66,7 +66,8 @@ func encode(driver string, r Record) (map[string]string, error) {
 }
 
 func splitAttributes(claims []Claim) ([]Claim, ledgerAttributes) {
-	plain, ledger := append([]Claim{}, claims...), ledgerAttributes{}
+	plain := append([]Claim{}, claims...)
+	ledger := ledgerAttributes{}
 	for i, c := range claims {
 		if c.Attributes[publishKey] == "" {
 			continue

@@ -9,7 +9,8 @@ type holderIndex struct {
 // set replaces what is known of one volume.
 func (x *holderIndex) set(r Record) {
 	if x.volumes == nil {
-		x.volumes, x.holders = map[Holder]map[string]bool{}, map[string][]Holder{}
+		x.volumes = map[Holder]map[string]bool{}
+		x.holders = map[string][]Holder{}
 	}
 	for _, holder := range x.holders[r.Volume] {
 		delete(x.volumes[holder], r.Volume)

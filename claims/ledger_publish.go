@@ -114,7 +114,8 @@ func (p *publishCall) do(ctx context.Context, publish func(context.Context) erro
 			var refused error
 			saved := p.queue.update(ctx, p.Timeout, func(d *draft) { refused = p.begin(d) })
 			if saved.err == nil {
-				refusal, authorized = refused, refused == nil
+				refusal = refused
+				authorized = refused == nil
 			}
 			return cmp.Or(saved.err, refusal)
 		},
@@ -128,16 +129,16 @@ func (p *publishCall) do(ctx context.Context, publish func(context.Context) erro
 	if refusal != nil {
 		return refusal
 	}
-	var unended error
+	var endErr error
 	if authorized {
 		var lost error
 		saved := p.queue.update(ctx, p.Timeout, func(d *draft) { lost = p.end(d, err) })
-		unended = cmp.Or(saved.err, lost)
+		endErr = cmp.Or(saved.err, lost)
 	}
-	if p.recorded.isPending() && (!authorized || unended != nil || !p.sightings.passed(p.quiet)) {
+	if p.recorded.isPending() && (!authorized || endErr != nil || !p.sightings.passed(p.quiet)) {
 		p.sightings.wrote(p.queue.volume, &p.recorded, p.quiet, false) // the record may still say that it is pending
 	}
-	return cmp.Or(err, unended)
+	return cmp.Or(err, endErr)
 }
 
 // begin adds the claim, or renews it, with a publish pending.
@@ -154,9 +155,10 @@ func (p *publishCall) begin(d *draft) error {
 		return err
 	}
 	if fence, ok := d.find(newFence(c.NodeID, "")); ok {
-		d.remove(fence) // admit found it quiet
+		d.remove(fence) // admit found that its deadline has passed
 	}
-	p.first, p.quiet = true, time.Time{}
+	p.quiet = time.Time{}
+	p.first = true
 	for range d.on(c.NodeID) {
 		p.first = false
 		break
@@ -165,7 +167,9 @@ func (p *publishCall) begin(d *draft) error {
 		if held.isPending() {
 			p.quiet = p.sightings.of(d.base.Volume, &held).quiet
 		}
-		c.Node, c.Mode, c.Acquired = cmp.Or(held.Node, c.Node), held.Mode, held.Acquired+1
+		c.Node = cmp.Or(held.Node, c.Node)
+		c.Mode = held.Mode
+		c.Acquired = held.Acquired + 1
 		c.Attributes = maps.Clone(c.Attributes)
 		maps.Copy(c.Attributes, held.ownAttributes())
 	}
@@ -185,7 +189,8 @@ func (p *publishCall) admit(d *draft) error {
 			}
 			continue
 		}
-		here, has := other.NodeID == p.claim.NodeID, other.capability()
+		here := other.NodeID == p.claim.NodeID
+		has := other.capability()
 		switch {
 		case here && other.Checkpoint != Held:
 			return fmt.Errorf("%w: the claim of %v is being released", ErrPending, other.Holder)

@@ -83,7 +83,8 @@ type replica struct {
 
 // replicas returns two replicas, "a" and "b", on one API server.
 func replicas(t *testing.T, edits ...func(*claims.Config)) (a, b *replica) {
-	api, shared := fakeapi.New(), &array{nodes: map[string]bool{}}
+	api := fakeapi.New()
+	shared := &array{nodes: map[string]bool{}}
 	start := func(name string) *replica {
 		r := &replica{array: shared, t: t, name: name, store: configMapStore(api.Client())}
 		finish := func(ctx context.Context, _ string, c claims.Claim) error { return r.send(ctx, "finish", c.NodeID) }
@@ -334,7 +335,8 @@ func TestAFailedUnpublishOfAnUnknownNodeHoldsUpNoOther(t *testing.T) {
 
 func TestTheLedgerRefusesBadInputBeforeAnyRequest(t *testing.T) {
 	client := fakeapi.New().Client()
-	ctx, cfg := t.Context(), newBackend(configMapStore(client)).Config
+	ctx := t.Context()
+	cfg := newBackend(configMapStore(client)).Config
 	ledger := fixture.Must(claims.NewLedger(cfg, claims.Schedule{}))
 	fence := claims.Holder{Kind: "ControllerUnpublishVolume", Name: "fence"}
 	publish := func(edit func(*claims.Publication)) error {

@@ -19,7 +19,7 @@ import (
 //
 // It takes over at once from another replica that began the same release. The volume is then free for
 // other nodes, but this one is refused until that replica's deadline has passed, which takes up to two
-// Timeouts. So it is, until its own deadline, after an unpublish that got no response.
+// Timeouts. After an unpublish that got no response, the node is refused until that call's deadline.
 //
 // The error wraps [ErrPending] if a publish to the node may be on its way, or comes between.
 //
@@ -64,12 +64,14 @@ type unpublishCall struct {
 func newUnpublishCall(r releaser, q *queue, nodeID string, unpublish func(context.Context, string) error) *unpublishCall {
 	u := &unpublishCall{releaser: &r, queue: q, nodeID: nodeID, called: map[string]bool{}}
 	cfg := *r.Config
-	cfg.DryRun, cfg.PrepareControllerUnpublish = false, nil
+	cfg.DryRun = false
+	cfg.PrepareControllerUnpublish = nil
 	cfg.ControllerUnpublish = func(ctx context.Context, _ string, c Claim) error {
 		u.called[c.NodeID] = true
 		return unpublish(ctx, c.NodeID)
 	}
-	r.Config, r.asked = &cfg, true
+	r.Config = &cfg
+	r.asked = true
 	return u
 }
 
@@ -139,7 +141,7 @@ func (u *unpublishCall) unpublishUnclaimed(ctx context.Context, fence Claim) err
 	return cmp.Or(err, lowered.err)
 }
 
-// raise puts a fence in the draft, and returns when the one that it replaces is quiet.
+// raise puts a fence in the draft, and returns the deadline of the one that it replaces.
 func (u *unpublishCall) raise(d *draft, fence Claim) (quiet time.Time, err error) {
 	for c := range d.all() {
 		if u.concerns(c) {

@@ -35,8 +35,8 @@ func PodGone[C preconditions.Getter[*corev1.Pod]](pods func(namespace string) C)
 }
 
 // VolumeAttachmentGone returns a [Config.Gone] for holders of the kind "VolumeAttachment". One is
-// gone once its UID no longer exists, or it is terminating and its attacher's finalizer is off. A
-// holder of another kind, or without a UID, is an error.
+// gone once its UID no longer exists, or it is terminating and no longer has its attacher's finalizer.
+// A holder of another kind, or without a UID, is an error.
 //
 // RBAC: get on volumeattachments.
 func VolumeAttachmentGone(vas preconditions.Getter[*storagev1.VolumeAttachment]) func(context.Context, Holder) (bool, error) {

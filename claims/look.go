@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// A look is how a term left a claim.
+// A look is what a term remembers of the last time that it examined a claim.
 type look struct {
 	revision revision
 	pending  bool
@@ -41,7 +41,9 @@ func (t *term) look(ctx context.Context, volume string, todo task) error {
 		return err
 	}
 	t.index(record)
-	before, after, now := t.swapLooks(volume, nil), looks{}, time.Now()
+	before := t.swapLooks(volume, nil)
+	after := looks{}
+	now := time.Now()
 	var chosen []Claim
 	for i := range record.Claims {
 		c := &record.Claims[i]
@@ -57,7 +59,8 @@ func (t *term) look(ctx context.Context, volume string, todo task) error {
 		t.observe(it.Outcome)
 		l := look{revision: it.Claim.revision(), pending: it.Claim.isPending(), due: it.due}
 		if it.Err != nil || it.inUse {
-			l.due, l.retry = retryAt(), true
+			l.due = retryAt()
+			l.retry = true
 		}
 		if it.Claim.Checkpoint != Freed {
 			after[it.Claim.identity()] = l

@@ -145,7 +145,8 @@ func (q *queue) finish(batch []*update, r result) {
 
 func (u *update) end(r result) {
 	if !u.over {
-		u.over, u.result = true, r
+		u.over = true
+		u.result = r
 		close(u.done)
 	}
 }

@@ -116,7 +116,8 @@ func TestAWaitForASharedWriteIsNotTheDrivers(t *testing.T) {
 
 func TestOneClaimThatHasNoRoomFailsNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, huge := behindAWrite(t, time.Second, 0), job("huge", "n")
+		b := behindAWrite(t, time.Second, 0)
+		huge := job("huge", "n")
 		huge.Attributes = map[string]string{"pad": strings.Repeat("x", 1<<20)}
 		refused := b.startAcquire(t.Context(), t, huge)
 		var others []func() error

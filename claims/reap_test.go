@@ -94,7 +94,8 @@ func TestAcquireEnforcesTheMode(t *testing.T) {
 	for first := claims.SingleWriter; first <= claims.ManyWriters; first++ {
 		for second := claims.SingleWriter; second <= claims.ManyWriters; second++ {
 			for _, node := range []string{"same", "other"} {
-				b, holder, rival := newBackend(&claims.MemoryStore{}), job("holder", "same"), job("rival", node)
+				b := newBackend(&claims.MemoryStore{})
+				holder, rival := job("holder", "same"), job("rival", node)
 				holder.Mode, rival.Mode = first, second
 				b.acquire(t, "v", holder)
 				b.acquire(t, "v", holder)
@@ -127,7 +128,8 @@ func TestAReleaseRefusesAcquiresOnItsNodeOnly(t *testing.T) {
 
 func TestBadInputIsRefusedBeforeAnyRequest(t *testing.T) {
 	client := fakeapi.New().Client()
-	ctx, store := t.Context(), configMapStore(client)
+	ctx := t.Context()
+	store := configMapStore(client)
 	_, noStore := claims.ReapOnStart(ctx, claims.Config{})
 	_, noGone := claims.NewWatcher(claims.Config{Store: store}, claims.Schedule{})
 	podGone := claims.PodGone(client.CoreV1().Pods)
@@ -151,7 +153,8 @@ func TestBadInputIsRefusedBeforeAnyRequest(t *testing.T) {
 }
 
 func TestTheReportSaysWhatHappenedAndWhy(t *testing.T) {
-	b, broken := newBackend(&claims.MemoryStore{}), errors.New("broken")
+	broken := errors.New("broken")
+	b := newBackend(&claims.MemoryStore{})
 	b.Workers = 1
 	b.acquire(t, "a", job("dead", "n"))
 	b.acquire(t, "b", job("alive", "n"))
@@ -203,7 +206,8 @@ func TestAcquiringAgainDefeatsTheRestOfARelease(t *testing.T) {
 
 func TestALateCheckpointDoesNotLandOnALaterRelease(t *testing.T) {
 	store := &claims.MemoryStore{}
-	late, other, claim := newBackend(store), newBackend(store), job("dead", "n")
+	late, other := newBackend(store), newBackend(store)
+	claim := job("dead", "n")
 	late.acquire(t, "v", claim)
 	late.onCall = func(string) error {
 		late.onCall = func(string) error { return nil }
@@ -263,7 +267,8 @@ func (h hooked) Watch(ctx context.Context) (iter.Seq[string], error) {
 }
 
 func TestAListedReleaseIsReadAgainBeforeItIsResumed(t *testing.T) {
-	store, claim := &claims.MemoryStore{}, job("back", "n")
+	store := &claims.MemoryStore{}
+	claim := job("back", "n")
 	other := newBackend(store)
 	other.acquire(t, "v", claim)
 	other.onCall = func(string) error { return errors.New("later") }

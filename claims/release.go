@@ -55,7 +55,7 @@ func Release(ctx context.Context, cfg Config, volume string, holder Holder) erro
 	return problems.err()
 }
 
-// heldBy returns a holder's claims, or an error if it has none only for want of its UID.
+// heldBy returns a holder's claims, or an error if none matches only because the caller left out the UID.
 func (r Record) heldBy(holder Holder) (held []Claim, err error) {
 	for i := range r.Claims {
 		switch stored := &r.Claims[i].Holder; {

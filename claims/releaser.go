@@ -47,7 +47,9 @@ type item struct {
 }
 
 func (it *item) end(verdict Verdict, err error) {
-	it.over, it.Verdict, it.Err = true, verdict, err
+	it.over = true
+	it.Verdict = verdict
+	it.Err = err
 	if verdict == Released {
 		it.Claim.Checkpoint = Freed
 	}
@@ -58,7 +60,7 @@ func (it *item) keep(reason string, err error) {
 	it.end(Kept, err)
 }
 
-// release releases those of some claims in record that must be, together. It returns an item for each.
+// release checks some of a record's claims, and releases together those that are due. It returns an item for each.
 func (r *releaser) release(ctx context.Context, record Record, claims []Claim) []item {
 	q, leave := r.queues.open(r.Store, record.Volume)
 	defer leave()
@@ -70,7 +72,9 @@ func (r *releaser) release(ctx context.Context, record Record, claims []Claim) [
 		todo[i] = &items[i]
 	}
 	// A change of the record during the checks voids them. So on a busy volume, fewer are made at a time.
-	for size, conflicts := len(todo), 0; len(todo) > 0; {
+	size := len(todo)
+	conflicts := 0
+	for len(todo) > 0 {
 		size = min(size, len(todo))
 		b := batch{releaser: r, queue: q, record: record, items: todo[:size]}
 		r.choose(ctx, record, b.items)
@@ -80,10 +84,12 @@ func (r *releaser) release(ctx context.Context, record Record, claims []Claim) [
 		again := slices.DeleteFunc(slices.Clone(b.items), func(it *item) bool { return it.over })
 		todo = append(again, todo[size:]...)
 		if len(again) == 0 {
-			size, conflicts = 2*size, 0
+			size *= 2
+			conflicts = 0
 			continue
 		}
-		size, conflicts = (len(again)+1)/2, conflicts+1
+		size = (len(again) + 1) / 2
+		conflicts++
 		if conflicts > maxAttempts {
 			for _, it := range todo {
 				it.end(Failed, ErrConflict)
@@ -106,7 +112,8 @@ func (r *releaser) choose(ctx context.Context, record Record, items []*item) {
 	for _, it := range items {
 		if r.DryRun && !it.over {
 			it.Reason += " (dry run)"
-			it.over, it.Verdict = true, Released
+			it.over = true
+			it.Verdict = Released
 		}
 	}
 }

@@ -263,7 +263,8 @@ func TestTheLeaderReleasesAPublicationWhoseHolderIsGone(t *testing.T) {
 
 func TestC8AWatcherLeavesAReleaseToItsCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, claim := &claims.MemoryStore{}, job("pod", "n")
+		store := &claims.MemoryStore{}
+		claim := job("pod", "n")
 		caller, leader := newBackend(store), newBackend(store)
 		lead(t, leader)
 		caller.acquire(t, "v", claim)

@@ -95,8 +95,9 @@ func (t *trouble) err() error {
 	if t.count == 0 {
 		return nil
 	}
-	first, more := t.first, ""
+	first := t.first
 	first.Err = nil
+	more := ""
 	if t.count > 1 {
 		more = fmt.Sprintf(" (and %d more)", t.count-1)
 	}

@@ -82,7 +82,7 @@ func (r Record) check() error {
 		if err := c.check(); err != nil {
 			return err
 		}
-		if len(r.Claims) == 1 {
+		if len(r.Claims) == 1 { // the usual case needs no search for duplicates
 			break
 		}
 		if seen[c.identity()] {

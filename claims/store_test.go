@@ -115,10 +115,12 @@ func TestReadConfigMap(t *testing.T) {
 // testdata/v1-ledger.json is what a Ledger stores in format version 1. It must never change either.
 func TestALedgersRecord(t *testing.T) {
 	var want corev1.ConfigMap
-	client, lost := fakeapi.New().Client(), errors.New("no response")
+	client := fakeapi.New().Client()
+	lost := errors.New("no response")
 	ledger := fixture.Must(claims.NewLedger(newBackend(configMapStore(client)).Config, claims.Schedule{}))
 	ledger.Steer(time.Now, func() string { return "0123456789abcdef" })
-	ctx, volume := t.Context(), "pool/disk-1"
+	const volume = "pool/disk-1"
+	ctx := t.Context()
 	holder := claims.Holder{Kind: "VolumeAttachment", Name: "csi-1", UID: goldenUID}
 	held := claims.Publication{
 		Volume: volume, NodeID: "i-1", AccessMode: multiNodeSingleWriter,
@@ -150,7 +152,8 @@ func TestARecordHoldsTwoThousandPublications(t *testing.T) {
 		Holder: claims.Holder{Kind: "VolumeAttachment", Name: "csi-" + strings.Repeat("0", 64), UID: goldenUID},
 		Node:   "ip-10-100-100-100.eu-west-1.compute.internal",
 	}, noPublish))
-	claim, record := fixture.Must(memory.Get(t.Context(), "v")).Claims[0], claims.Record{Volume: "v"}
+	record := claims.Record{Volume: "v"}
+	claim := fixture.Must(memory.Get(t.Context(), "v")).Claims[0]
 	claim.Attributes["csistate/pending"] = "true"
 	for i := range 2000 {
 		claim.NodeID = fmt.Sprintf("i-%017d", i)

@@ -43,13 +43,14 @@ func run(pattern string, buildOnly bool) error {
 		return err
 	}
 
-	missed, sound := 0, map[suite]bool{}
+	missed := 0
+	passes := map[suite]bool{} // with every guard in place
 	for _, m := range chosen {
-		if !sound[m.suite()] { // or any failure would count as a catch
+		if !passes[m.suite()] { // or any failure would count as a catch
 			if output, err := m.suite().test("", m.suite().selection()); err != nil {
 				return fmt.Errorf("the tests fail with every guard in place:\n%s", output)
 			}
-			sound[m.suite()] = true
+			passes[m.suite()] = true
 		}
 		if err := m.with(m.try); err != nil {
 			fmt.Printf("MISSED  %s: %v\n", m.name, err)

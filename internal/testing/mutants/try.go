@@ -70,7 +70,8 @@ func (m mutant) with(f func(overlayFlag string) error) (err error) {
 }
 
 func (m mutant) build(overlayFlag string) error {
-	output, err := exec.Command("go", "-C", filepath.Dir(m.file), "build", "-o", os.DevNull, overlayFlag).CombinedOutput()
+	cmd := exec.Command("go", "-C", filepath.Dir(m.file), "build", "-o", os.DevNull, overlayFlag)
+	output, err := cmd.CombinedOutput()
 	if err != nil {
 		return m.outdated(fmt.Errorf("it does not compile:\n%s", strings.TrimSpace(string(output))))
 	}

@@ -18,7 +18,8 @@ func Mutate(file, guard, without string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	pattern := regexp.MustCompile(regexp.MustCompile(`\s+`).ReplaceAllString(regexp.QuoteMeta(guard), `\s+`))
+	whiteSpace := regexp.MustCompile(`\s+`)
+	pattern := regexp.MustCompile(whiteSpace.ReplaceAllString(regexp.QuoteMeta(guard), `\s+`))
 	found := pattern.FindAllIndex(source, -1)
 	if len(found) != 1 {
 		return "", fmt.Errorf("%s has %q %d times, not once", file, guard, len(found))
