@@ -6,10 +6,12 @@ import (
 	"errors"
 	"reflect"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -34,13 +36,13 @@ func Run(t *testing.T, s Server) {
 	t.Run("kinds", s.kinds)
 	t.Run("preconditions", s.preconditions)
 	t.Run("finalizers", s.finalizers)
-	t.Run("attachment status", s.attachmentStatus)
-	t.Run("claim status", s.claimStatus)
+	t.Run("VolumeAttachment status", s.attachmentStatus)
+	t.Run("PVC status", s.pvcStatus)
 	t.Run("CSINode entries", s.csiNodeEntries)
-	t.Run("pod grace period", s.podGrace)
+	t.Run("Pod grace period", s.podGrace)
 	t.Run("ConfigMap size", s.configMapSize)
-	t.Run("PV spec", s.volumeSpec)
-	t.Run("PVC spec", s.claimSpec)
+	t.Run("PV spec", s.pvSpec)
+	t.Run("PVC spec", s.pvcSpec)
 	t.Run("data", s.data)
 	t.Run("storage kinds", s.storageKinds)
 	t.Run("Leases", s.leases)
@@ -53,8 +55,8 @@ func Run(t *testing.T, s Server) {
 	t.Run("garbage collection", s.garbage)
 }
 
-// answers checks the HTTP status of a request.
-func answers(t *testing.T, what string, want int32, err error) {
+// gets checks the HTTP status of a request.
+func gets(t *testing.T, what string, want int32, err error) {
 	t.Helper()
 	got := int32(200)
 	var status *apierrors.StatusError
@@ -75,10 +77,36 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-// patchAnswers checks the HTTP status of a merge patch.
-func patchAnswers[T metav1.Object](t *testing.T, what string, want int32, client preconditions.Patcher[T], name, patch string, subresources ...string) error {
-	t.Helper()
-	_, err := client.Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresources...)
-	answers(t, what, want, err)
+// mergePatch sends a merge patch, and returns its error.
+func mergePatch[T metav1.Object](t *testing.T, client preconditions.Patcher[T], name, patch string, subresources ...string) error {
+	ctx := t.Context()
+	_, err := client.Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresources...)
 	return err
+}
+
+// patchGets checks the HTTP status of a merge patch.
+func patchGets[T metav1.Object](t *testing.T, what string, want int32, client preconditions.Patcher[T], name, patch string, subresources ...string) {
+	t.Helper()
+	gets(t, what, want, mergePatch(t, client, name, patch, subresources...))
+}
+
+func create[T metav1.Object](t *testing.T, client preconditions.Creator[T], obj T) T {
+	t.Helper()
+	created, err := client.Create(t.Context(), obj, metav1.CreateOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return created
+}
+
+// next waits for a watch event.
+func next(t *testing.T, events watch.Interface) watch.Event {
+	t.Helper()
+	select {
+	case event := <-events.ResultChan():
+		return event
+	case <-time.After(30 * time.Second):
+		t.Fatal("no watch event")
+		return watch.Event{}
+	}
 }

@@ -50,7 +50,8 @@ func (s Server) customResources(t *testing.T) {
 			}
 			gvr := version.WithResource(k.Plural)
 			c := resource{dynamic.NewForConfigOrDie(s.Config).Resource(gvr).Namespace(namespace)}
-			lifecycle(t, c, create(t, c, newCustom(k, "lifecycle")), rules{unversioned: 422, bareFinalizer: 200, oddName: 422})
+			obj := create(t, c, newCustom(k, "lifecycle"))
+			lifecycle(t, c, obj, rules{unversioned: 422, bareFinalizer: 200, oddName: 422})
 			customStatus(t, c, k)
 			customRequests(t, c, k)
 			s.discovered(t, k)
@@ -64,10 +65,17 @@ func (s Server) customResources(t *testing.T) {
 }
 
 func newCustom(k fakeapi.Kind, name string) *unstructured.Unstructured {
+	// The size is 2^53 + 1, which a float64 cannot hold.
+	const format = `{
+		"apiVersion": %q,
+		"kind": %q,
+		"metadata": {"name": %q, "unknown": 1},
+		"spec": {"size": 9007199254740993},
+		"status": {"phase": "sent"}
+	}`
+	gvk := k.GroupVersionKind
 	obj := &unstructured.Unstructured{}
-	fixture.Check(obj.UnmarshalJSON(fmt.Appendf(nil,
-		`{"apiVersion":%q,"kind":%q,"metadata":{"name":%q,"unknown":1},"spec":{"size":9007199254740993},"status":{"phase":"sent"}}`,
-		k.GroupVersionKind.GroupVersion(), k.GroupVersionKind.Kind, name)))
+	fixture.Check(obj.UnmarshalJSON(fmt.Appendf(nil, format, gvk.GroupVersion(), gvk.Kind, name)))
 	return obj
 }
 
@@ -76,7 +84,8 @@ func customStatus(t *testing.T, c resource, k fakeapi.Kind) {
 	summary := func(obj *unstructured.Unstructured) string {
 		size, _, _ := unstructured.NestedInt64(obj.Object, "spec", "size")
 		phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase")
-		return fmt.Sprintf("generation=%d size=%d phase=%s label=%s", obj.GetGeneration(), size, phase, obj.GetLabels()["a"])
+		label := obj.GetLabels()["a"]
+		return fmt.Sprintf("generation=%d size=%d phase=%s label=%s", obj.GetGeneration(), size, phase, label)
 	}
 	created := summary(create(t, c, newCustom(k, name)))
 	labelled := summary(fixture.Patch(c, name, `{"metadata":{"labels":{"a":"1"},"generation":7}}`))
@@ -87,29 +96,32 @@ func customStatus(t *testing.T, c resource, k fakeapi.Kind) {
 	if !k.Status {
 		equal(t, "after the create", created, "generation=1 size=9007199254740993 phase=sent label=")
 		equal(t, "after a status", throughMain, "generation=3 size=2 phase=main label=1")
-		_ = patchAnswers(t, "a patch of the subresource", 404, c, name, everything, "status")
+		patchGets(t, "a patch of the subresource", 404, c, name, everything, "status")
 		return
 	}
 	equal(t, "after the create", created, "generation=1 size=9007199254740993 phase= label=")
 	equal(t, "after a label", labelled, "generation=1 size=9007199254740993 phase= label=1")
 	equal(t, "after a change of spec", resized, "generation=2 size=2 phase= label=1")
 	equal(t, "after a status through the main resource", throughMain, resized)
-	equal(t, "after a patch of the subresource", summary(fixture.Patch(c, name, everything, "status")), "generation=2 size=2 phase=sub label=1")
+	throughStatus := summary(fixture.Patch(c, name, everything, "status"))
+	equal(t, "after a patch of the subresource", throughStatus, "generation=2 size=2 phase=sub label=1")
 }
 
 func customRequests(t *testing.T, c resource, k fakeapi.Kind) {
 	const name = "requests"
-	ctx, obj := t.Context(), create(t, c, newCustom(k, name))
+	ctx := t.Context()
+	obj := create(t, c, newCustom(k, name))
 	_, found, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", "unknown")
 	equal(t, "an unknown field of the metadata is kept", found, false)
 
 	_, err := c.Patch(ctx, name, types.StrategicMergePatchType, []byte(`{}`), metav1.PatchOptions{})
-	answers(t, "a strategic merge patch", 415, err)
+	gets(t, "a strategic merge patch", 415, err)
 	equal(t, "that error has a text", err != nil && err.Error() != "", true)
-	_, err = c.Patch(ctx, name, types.JSONPatchType, []byte(`[{"op":"add","path":"/spec/a","value":1}]`), metav1.PatchOptions{})
-	answers(t, "a JSON patch", 200, err)
+	const addAField = `[{"op":"add","path":"/spec/a","value":1}]`
+	_, err = c.Patch(ctx, name, types.JSONPatchType, []byte(addAField), metav1.PatchOptions{})
+	gets(t, "a JSON patch", 200, err)
 	_, err = c.List(ctx, metav1.ListOptions{LabelSelector: "a in"})
-	answers(t, "a selector that does not parse", 400, err)
+	gets(t, "a selector that does not parse", 400, err)
 
 	before := fixture.Patch(c, name, `{"metadata":{"finalizers":["example.com/f"]}}`)
 	fixture.Delete(c, name)
@@ -120,8 +132,9 @@ func customRequests(t *testing.T, c resource, k fakeapi.Kind) {
 
 func (s Server) discovered(t *testing.T, k fakeapi.Kind) {
 	client := discovery.NewDiscoveryClientForConfigOrDie(s.Config)
+	served := fixture.Must(client.ServerResourcesForGroupVersion(k.GroupVersionKind.GroupVersion().String()))
 	namespaced := map[string]bool{}
-	for _, r := range fixture.Must(client.ServerResourcesForGroupVersion(k.GroupVersionKind.GroupVersion().String())).APIResources {
+	for _, r := range served.APIResources {
 		if r.Kind == k.GroupVersionKind.Kind {
 			namespaced[r.Name] = r.Namespaced
 		}

@@ -18,9 +18,11 @@ import (
 )
 
 func (s Server) lists(t *testing.T) {
-	ctx, configMaps := t.Context(), s.Client.CoreV1().ConfigMaps(fixture.Namespace)
-	_, err := s.Client.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=node"})
-	answers(t, "listing VolumeAttachments by node", 400, err)
+	ctx := t.Context()
+	configMaps := s.Client.CoreV1().ConfigMaps(fixture.Namespace)
+	vas := s.Client.StorageV1().VolumeAttachments()
+	_, err := vas.List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=node"})
+	gets(t, "listing VolumeAttachments by node", 400, err)
 
 	create := func(name, set string) {
 		cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"set": set}}}
@@ -42,6 +44,7 @@ func (s Server) lists(t *testing.T) {
 	first, names := list(metav1.ListOptions{LabelSelector: "set=in", Limit: 2})
 	equal(t, "the first page", names, "ac")
 
+	// These changes come after the first page, so only a watch from its resourceVersion sees them.
 	create("e", "in")
 	fixture.Delete(configMaps, "d")
 	fixture.Patch(configMaps, "a", `{"metadata":{"labels":{"set":"out"}}}`)
@@ -50,12 +53,18 @@ func (s Server) lists(t *testing.T) {
 	equal(t, "the second page, from the first one's snapshot", names, "d")
 	equal(t, "the token after the last page", second.Continue, "")
 
-	events := fixture.Must(configMaps.Watch(ctx, metav1.ListOptions{LabelSelector: "set=in", ResourceVersion: first.ResourceVersion}))
+	fromFirstPage := metav1.ListOptions{LabelSelector: "set=in", ResourceVersion: first.ResourceVersion}
+	events := fixture.Must(configMaps.Watch(ctx, fromFirstPage))
 	defer events.Stop()
 	for _, want := range []struct {
 		kind watch.EventType
 		name string
-	}{{watch.Added, "e"}, {watch.Deleted, "d"}, {watch.Deleted, "a"}, {watch.Modified, "c"}} {
+	}{
+		{kind: watch.Added, name: "e"},
+		{kind: watch.Deleted, name: "d"},
+		{kind: watch.Deleted, name: "a"}, // it no longer matches the selector
+		{kind: watch.Modified, name: "c"},
+	} {
 		event := next(t, events)
 		equal(t, "the event for "+want.name, event.Type, want.kind)
 		equal(t, "its object", event.Object.(*corev1.ConfigMap).Name, want.name)
@@ -63,9 +72,11 @@ func (s Server) lists(t *testing.T) {
 }
 
 func (s Server) listOptions(t *testing.T) {
-	ctx, secrets := t.Context(), s.Client.CoreV1().Secrets(fixture.Namespace)
+	ctx := t.Context()
+	secrets := s.Client.CoreV1().Secrets(fixture.Namespace)
 	add := func(name string) {
-		create(t, secrets, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"set": "options"}}})
+		meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{"set": "options"}}
+		create(t, secrets, &corev1.Secret{ObjectMeta: meta})
 	}
 	list := func(opts metav1.ListOptions) (*corev1.SecretList, error) {
 		opts.LabelSelector = "set=options"
@@ -80,29 +91,31 @@ func (s Server) listOptions(t *testing.T) {
 	now := fixture.Must(list(metav1.ListOptions{})).ResourceVersion
 
 	const exact, notOlder = metav1.ResourceVersionMatchExact, metav1.ResourceVersionMatchNotOlderThan
-	equal(t, "a list at an exact version", count(metav1.ListOptions{ResourceVersion: then, ResourceVersionMatch: exact}), 2)
+	atThen := metav1.ListOptions{ResourceVersion: then, ResourceVersionMatch: exact}
+	equal(t, "a list at an exact version", count(atThen), 2)
 	equal(t, "a list at a version, with a limit", count(metav1.ListOptions{ResourceVersion: then, Limit: 9}), 2)
-	equal(t, "a list not older than now", count(metav1.ListOptions{ResourceVersion: fixture.Get(secrets, "c").ResourceVersion, ResourceVersionMatch: notOlder}), 3)
+	lastWrite := fixture.Get(secrets, "c").ResourceVersion
+	sinceLastWrite := metav1.ListOptions{ResourceVersion: lastWrite, ResourceVersionMatch: notOlder}
+	equal(t, "a list not older than now", count(sinceLastWrite), 3)
 	equal(t, "a list from the cache, with a limit of 1", count(metav1.ListOptions{ResourceVersion: "0", Limit: 1}), 3)
-	for what, row := range map[string]struct {
-		opts metav1.ListOptions
-		want int32
-	}{
-		"a match with no version":   {metav1.ListOptions{ResourceVersionMatch: notOlder}, 422},
-		"an unknown match":          {metav1.ListOptions{ResourceVersion: now, ResourceVersionMatch: "Other"}, 422},
-		`an exact match of "0"`:     {metav1.ListOptions{ResourceVersion: "0", ResourceVersionMatch: exact}, 422},
-		"initial events for a list": {metav1.ListOptions{SendInitialEvents: ptr.To(true)}, 422},
-		"a version and a token":     {metav1.ListOptions{ResourceVersion: now, Continue: page.Continue}, 400},
-		"a token that is not one":   {metav1.ListOptions{Continue: "x"}, 400},
-	} {
-		answers(t, what, row.want, fixture.ErrorOf(list(row.opts)))
+
+	try := func(what string, want int32, opts metav1.ListOptions) {
+		t.Helper()
+		gets(t, what, want, fixture.ErrorOf(list(opts)))
 	}
-	for _, version := range []string{"x", "999999999"} { // 1.29 answers 500, and 1.34 answers 400 and 504
+	try("a match with no version", 422, metav1.ListOptions{ResourceVersionMatch: notOlder})
+	try("an unknown match", 422, metav1.ListOptions{ResourceVersion: now, ResourceVersionMatch: "Other"})
+	try(`an exact match of "0"`, 422, metav1.ListOptions{ResourceVersion: "0", ResourceVersionMatch: exact})
+	try("initial events for a list", 422, metav1.ListOptions{SendInitialEvents: ptr.To(true)})
+	try("a version and a token", 400, metav1.ListOptions{ResourceVersion: now, Continue: page.Continue})
+	try("a token that is not one", 400, metav1.ListOptions{Continue: "x"})
+	for _, version := range []string{"x", "999999999"} { // 1.29 returns 500, and 1.34 returns 400 and 504
 		err := fixture.ErrorOf(list(metav1.ListOptions{ResourceVersion: version, ResourceVersionMatch: exact}))
 		equal(t, "a list at the version "+version+" fails", err != nil, true)
 	}
 
-	events := fixture.Must(secrets.Watch(ctx, metav1.ListOptions{LabelSelector: "set=none", TimeoutSeconds: ptr.To[int64](1)}))
+	forASecond := metav1.ListOptions{LabelSelector: "set=none", TimeoutSeconds: ptr.To[int64](1)}
+	events := fixture.Must(secrets.Watch(ctx, forASecond))
 	defer events.Stop()
 	equal(t, "the event of a watch that times out", next(t, events).Type, "")
 }

@@ -22,12 +22,18 @@ import (
 
 func (s Server) kinds(t *testing.T) {
 	const name = "kinds"
-	c, core, storage := s.Client, s.Client.CoreV1(), s.Client.StorageV1()
+	c := s.Client
+	core := c.CoreV1()
+	storage := c.StorageV1()
 	node := fixture.Node(c, name)
 	pvc, pv := fixture.BoundClaim(c, name)
-	leases, configMaps := c.CoordinationV1().Leases(fixture.Namespace), core.ConfigMaps(fixture.Namespace)
-	secrets, sets := core.Secrets(fixture.Namespace), c.AppsV1().StatefulSets(fixture.Namespace)
-	classes, drivers, events := storage.StorageClasses(), storage.CSIDrivers(), core.Events(fixture.Namespace)
+	leases := c.CoordinationV1().Leases(fixture.Namespace)
+	configMaps := core.ConfigMaps(fixture.Namespace)
+	secrets := core.Secrets(fixture.Namespace)
+	sets := c.AppsV1().StatefulSets(fixture.Namespace)
+	classes := storage.StorageClasses()
+	drivers := storage.CSIDrivers()
+	events := core.Events(fixture.Namespace)
 	named := fixture.Named(name)
 	about := corev1.ObjectReference{Kind: "Pod", Namespace: fixture.Namespace, Name: name}
 
@@ -46,7 +52,8 @@ func (s Server) kinds(t *testing.T) {
 	lifecycle(t, core.Pods(fixture.Namespace), fixture.Pod(c, name, ""), usual)
 	lifecycle(t, configMaps, create(t, configMaps, &corev1.ConfigMap{ObjectMeta: named}), usual)
 	lifecycle(t, secrets, create(t, secrets, &corev1.Secret{ObjectMeta: named}), usual)
-	lifecycle(t, classes, create(t, classes, &storagev1.StorageClass{ObjectMeta: named, Provisioner: fixture.Driver}), usual)
+	class := create(t, classes, &storagev1.StorageClass{ObjectMeta: named, Provisioner: fixture.Driver})
+	lifecycle(t, classes, class, usual)
 	lifecycle(t, sets, create(t, sets, newStatefulSet(name)), usual)
 
 	lax := rules{unversioned: 200, bareFinalizer: 200, oddName: 200}
@@ -58,24 +65,28 @@ func (s Server) kinds(t *testing.T) {
 func (s Server) newEvents(t *testing.T) {
 	events := s.Client.EventsV1().Events(fixture.Namespace)
 	event := create(t, events, &eventsv1.Event{
-		ObjectMeta: fixture.Named("recorded"),
-		Regarding:  corev1.ObjectReference{Kind: "Pod", Namespace: fixture.Namespace, Name: "recorded"},
-		EventTime:  metav1.NowMicro(),
-		Type:       corev1.EventTypeNormal, Reason: "Attached", Action: "Attach",
-		ReportingController: fixture.Driver, ReportingInstance: "a",
+		ObjectMeta:          fixture.Named("recorded"),
+		Regarding:           corev1.ObjectReference{Kind: "Pod", Namespace: fixture.Namespace, Name: "recorded"},
+		EventTime:           metav1.NowMicro(),
+		Type:                corev1.EventTypeNormal,
+		Reason:              "Attached",
+		Action:              "Attach",
+		ReportingController: fixture.Driver,
+		ReportingInstance:   "a",
 	})
-	_ = patchAnswers(t, "a series", 200, events, event.Name, `{"series":{"count":2,"lastObservedTime":"2026-01-01T00:00:00.000000Z"}}`)
-	_ = patchAnswers(t, "a stale patch", 409, events, event.Name, version(event.ResourceVersion))
+	const series = `{"series":{"count":2,"lastObservedTime":"2026-01-01T00:00:00.000000Z"}}`
+	patchGets(t, "a series", 200, events, event.Name, series)
+	patchGets(t, "a stale patch", 409, events, event.Name, version(event.ResourceVersion))
 	event.ResourceVersion = ""
-	answers(t, "a second create", 409, fixture.ErrorOf(events.Create(t.Context(), event, metav1.CreateOptions{})))
-	answers(t, "a delete", 200, events.Delete(t.Context(), event.Name, metav1.DeleteOptions{}))
+	gets(t, "a second create", 409, fixture.ErrorOf(events.Create(t.Context(), event, metav1.CreateOptions{})))
+	gets(t, "a delete", 200, events.Delete(t.Context(), event.Name, metav1.DeleteOptions{}))
 }
 
-// rules are the answers in which kinds differ.
+// rules are the HTTP statuses in which kinds differ.
 type rules struct {
-	unversioned   int32 // to a patch with no real resourceVersion
-	bareFinalizer int32 // to a finalizer with no domain
-	oddName       int32 // to the name "Vol_1"
+	unversioned   int32 // of a patch with no real resourceVersion
+	bareFinalizer int32 // of a finalizer with no domain
+	oddName       int32 // of the name "Vol_1"
 }
 
 type client[T metav1.Object] interface {
@@ -88,90 +99,99 @@ type client[T metav1.Object] interface {
 
 func version(v string) string { return fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, v) }
 
+// changesOf returns the options that watch obj from its resourceVersion.
+func changesOf(obj metav1.Object) metav1.ListOptions {
+	return metav1.ListOptions{
+		ResourceVersion: obj.GetResourceVersion(),
+		FieldSelector:   "metadata.name=" + obj.GetName(),
+	}
+}
+
 // lifecycle checks what all kinds share.
 func lifecycle[T metav1.Object](t *testing.T, c client[T], old T, want rules) {
 	t.Run(fmt.Sprintf("%T", old), func(t *testing.T) {
-		ctx, name := t.Context(), old.GetName()
-		events := fixture.Must(c.Watch(ctx, metav1.ListOptions{ResourceVersion: old.GetResourceVersion(), FieldSelector: "metadata.name=" + name}))
+		ctx := t.Context()
+		name := old.GetName()
+		events := fixture.Must(c.Watch(ctx, changesOf(old)))
 		defer events.Stop()
 		current := fixture.Touch(c, old)
-		equal(t, "the event after a patch", next(t, events).Object.(T).GetResourceVersion(), current.GetResourceVersion())
+		watched := next(t, events).Object.(T)
+		equal(t, "the event after a patch", watched.GetResourceVersion(), current.GetResourceVersion())
 
-		_ = patchAnswers(t, "an empty patch with a stale version", 409, c, name, version(old.GetResourceVersion()))
-		equal(t, "the version after an empty patch", fixture.Patch(c, name, version(current.GetResourceVersion())).GetResourceVersion(), current.GetResourceVersion())
-		_ = patchAnswers(t, `a patch with version ""`, want.unversioned, c, name, version(""))
-		_ = patchAnswers(t, `a patch with version "0"`, want.unversioned, c, name, version("0"))
+		patchGets(t, "an empty patch with a stale version", 409, c, name, version(old.GetResourceVersion()))
+		unchanged := fixture.Patch(c, name, version(current.GetResourceVersion()))
+		equal(t, "the version after an empty patch", unchanged.GetResourceVersion(), current.GetResourceVersion())
+		patchGets(t, `a patch with version ""`, want.unversioned, c, name, version(""))
+		patchGets(t, `a patch with version "0"`, want.unversioned, c, name, version("0"))
 		_, err := c.Update(ctx, old, metav1.UpdateOptions{})
-		answers(t, "a stale update", 409, err)
-		_ = patchAnswers(t, "a finalizer with no domain", want.bareFinalizer, c, name, `{"metadata":{"finalizers":["bare"]}}`)
+		gets(t, "a stale update", 409, err)
+		patchGets(t, "a finalizer with no domain", want.bareFinalizer, c, name, `{"metadata":{"finalizers":["bare"]}}`)
 
 		old.SetResourceVersion("")
 		_, err = c.Create(ctx, old, metav1.CreateOptions{})
-		answers(t, "a second create", 409, err)
+		gets(t, "a second create", 409, err)
 		fixture.Remove(c, name)
 		_, err = c.Get(ctx, name, metav1.GetOptions{})
-		answers(t, "a get after the delete", 404, err)
-		if again := fixture.Must(c.Create(ctx, old, metav1.CreateOptions{})); again.GetUID() == "" || again.GetUID() == current.GetUID() {
+		gets(t, "a get after the delete", 404, err)
+		again := create(t, c, old)
+		if again.GetUID() == "" || again.GetUID() == current.GetUID() {
 			t.Errorf("created again with the UID %q", again.GetUID())
 		}
 
 		old.SetName("with-finalizer")
 		old.SetFinalizers([]string{"bare"})
 		_, err = c.Create(ctx, old, metav1.CreateOptions{})
-		answers(t, "a create with a finalizer with no domain", want.bareFinalizer, err)
+		gets(t, "a create with a finalizer with no domain", want.bareFinalizer, err)
 
 		old.SetName("Vol_1")
 		old.SetFinalizers(nil)
 		_, err = c.Create(ctx, old, metav1.CreateOptions{})
-		answers(t, "a name that is no DNS subdomain", want.oddName, err)
+		gets(t, "a name that is no DNS subdomain", want.oddName, err)
 	})
-}
-
-func next(t *testing.T, events watch.Interface) watch.Event {
-	t.Helper()
-	select {
-	case event := <-events.ResultChan():
-		return event
-	case <-time.After(30 * time.Second):
-		t.Fatal("no watch event")
-		return watch.Event{}
-	}
 }
 
 func (s Server) preconditions(t *testing.T) {
 	const name = "preconditions"
-	ctx, vas := t.Context(), s.Client.StorageV1().VolumeAttachments()
+	ctx := t.Context()
+	vas := s.Client.StorageV1().VolumeAttachments()
 	old := fixture.Attachment(s.Client, name, "pv", "node")
 	current := fixture.Touch(vas, old)
 
-	err := patchAnswers(t, "a patch with another UID", 422, vas, name, `{"metadata":{"uid":"other"}}`)
+	err := mergePatch(t, vas, name, `{"metadata":{"uid":"other"}}`)
+	gets(t, "a patch with another UID", 422, err)
 	equal(t, "that error names metadata.uid", strings.Contains(fmt.Sprint(err), "metadata.uid"), true)
-	_ = patchAnswers(t, "a patch with another UID and a stale version", 409, vas, name,
+	patchGets(t, "a patch with another UID and a stale version", 409, vas, name,
 		fmt.Sprintf(`{"metadata":{"uid":"other","resourceVersion":%q}}`, old.ResourceVersion))
-	_, err = vas.Patch(ctx, name, types.JSONPatchType, []byte(`[{"op":"test","path":"/metadata/uid","value":"other"}]`), metav1.PatchOptions{})
-	answers(t, "a JSON patch whose test fails", 422, err)
+	const testUID = `[{"op":"test","path":"/metadata/uid","value":"other"}]`
+	_, err = vas.Patch(ctx, name, types.JSONPatchType, []byte(testUID), metav1.PatchOptions{})
+	gets(t, "a JSON patch whose test fails", 422, err)
 	equal(t, "that error names the field", strings.Contains(fmt.Sprint(err), "uid"), false)
 
-	answers(t, "a delete with a stale version", 409, vas.Delete(ctx, name, *metav1.NewRVDeletionPrecondition(old.ResourceVersion)))
-	answers(t, "a delete with another UID", 409, vas.Delete(ctx, name, *metav1.NewPreconditionDeleteOptions("other")))
-	answers(t, "a current delete", 200, preconditions.Delete(ctx, vas, current))
-	answers(t, "a delete of nothing", 404, preconditions.Delete(ctx, vas, current))
+	err = vas.Delete(ctx, name, *metav1.NewRVDeletionPrecondition(old.ResourceVersion))
+	gets(t, "a delete with a stale version", 409, err)
+	err = vas.Delete(ctx, name, *metav1.NewPreconditionDeleteOptions("other"))
+	gets(t, "a delete with another UID", 409, err)
+	gets(t, "a current delete", 200, preconditions.Delete(ctx, vas, current))
+	gets(t, "a delete of nothing", 404, preconditions.Delete(ctx, vas, current))
 }
 
 func (s Server) finalizers(t *testing.T) {
 	const name = "finalizers"
-	ctx, vas := t.Context(), s.Client.StorageV1().VolumeAttachments()
+	ctx := t.Context()
+	vas := s.Client.StorageV1().VolumeAttachments()
 	va := fixture.Attachment(s.Client, name, "pv", "node", fixture.Finalizer)
-	answers(t, "a delete under a finalizer", 200, preconditions.Delete(ctx, vas, va))
-	answers(t, "the same delete again", 409, preconditions.Delete(ctx, vas, va))
-	_ = patchAnswers(t, "a new finalizer while terminating", 422, vas, name, `{"metadata":{"finalizers":["`+fixture.Finalizer+`","example.com/late"]}}`)
+	gets(t, "a delete under a finalizer", 200, preconditions.Delete(ctx, vas, va))
+	gets(t, "the same delete again", 409, preconditions.Delete(ctx, vas, va))
+	const oneMore = `{"metadata":{"finalizers":["` + fixture.Finalizer + `","example.com/late"]}}`
+	patchGets(t, "a new finalizer while terminating", 422, vas, name, oneMore)
 
+	// Removing the last finalizer deletes the object. The watch event still shows that finalizer.
 	terminating := fixture.Get(vas, name)
-	events := fixture.Must(vas.Watch(ctx, metav1.ListOptions{ResourceVersion: terminating.ResourceVersion, FieldSelector: "metadata.name=" + name}))
+	events := fixture.Must(vas.Watch(ctx, changesOf(terminating)))
 	defer events.Stop()
-	reply := fixture.Patch(vas, name, `{"metadata":{"finalizers":null}}`)
-	equal(t, "the version after the last finalizer goes", reply.ResourceVersion, terminating.ResourceVersion)
-	equal(t, "the finalizers in that reply", len(reply.Finalizers), 0)
+	response := fixture.Patch(vas, name, `{"metadata":{"finalizers":null}}`)
+	equal(t, "the version after the last finalizer goes", response.ResourceVersion, terminating.ResourceVersion)
+	equal(t, "the finalizers in that response", len(response.Finalizers), 0)
 	equal(t, "the object after that", fixture.Get(vas, name), nil)
 	event := next(t, events)
 	last := event.Object.(*storagev1.VolumeAttachment)
@@ -194,11 +214,13 @@ func (s Server) garbage(t *testing.T) {
 	fixture.CSINode(s.Client, fixture.Node(s.Client, "kept"), "id")
 	fixture.CSINode(s.Client, fixture.Node(s.Client, "collected"), "id")
 	fixture.Delete(s.Client.CoreV1().Nodes(), "collected")
-	fixture.Node(s.Client, "collected")
-	for deadline := time.Now().Add(time.Minute); fixture.Get(csiNodes, "collected") != nil; s.Collect() {
+	fixture.Node(s.Client, "collected") // the same name, with another UID
+	deadline := time.Now().Add(time.Minute)
+	for fixture.Get(csiNodes, "collected") != nil {
 		if time.Now().After(deadline) {
 			t.Fatal("the CSINode of an earlier Node was not collected")
 		}
+		s.Collect()
 	}
 	equal(t, "the CSINode of a live Node stays", fixture.Get(csiNodes, "kept") != nil, true)
 }

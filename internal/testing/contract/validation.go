@@ -15,98 +15,97 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-func create[T metav1.Object](t *testing.T, client preconditions.Creator[T], obj T) T {
-	t.Helper()
-	created, err := client.Create(t.Context(), obj, metav1.CreateOptions{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return created
-}
-
-func (s Server) volumeSpec(t *testing.T) {
+func (s Server) pvSpec(t *testing.T) {
 	const name = "spec"
 	pvs := s.Client.CoreV1().PersistentVolumes()
 	fixture.Volume(s.Client, name)
-	_ = patchAnswers(t, "a negative capacity", 422, pvs, name, `{"spec":{"capacity":{"storage":"-1Gi"}}}`)
-	_ = patchAnswers(t, "another handle", 422, pvs, name, `{"spec":{"csi":{"volumeHandle":"other"}}}`)
+	patchGets(t, "a negative capacity", 422, pvs, name, `{"spec":{"capacity":{"storage":"-1Gi"}}}`)
+	patchGets(t, "another handle", 422, pvs, name, `{"spec":{"csi":{"volumeHandle":"other"}}}`)
 	secret := func(name string) string {
 		return `{"spec":{"csi":{"controllerExpandSecretRef":{"namespace":"default","name":"` + name + `"}}}}`
 	}
-	_ = patchAnswers(t, "a first Secret for expansion", 200, pvs, name, secret("a"))
-	_ = patchAnswers(t, "another Secret for expansion", 422, pvs, name, secret("b"))
+	patchGets(t, "a first Secret for expansion", 200, pvs, name, secret("a"))
+	patchGets(t, "another Secret for expansion", 422, pvs, name, secret("b"))
 
-	if s.DropsResizeStatus { // and classes
+	if s.DropsResizeStatus { // such a server has no VolumeAttributesClass either
 		return
 	}
 	inTree := &corev1.PersistentVolume{ObjectMeta: fixture.Named("in-tree"), Spec: fixture.VolumeSpec(name)}
-	inTree.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/data"}}
+	inTree.Spec.CSI = nil
+	inTree.Spec.HostPath = &corev1.HostPathVolumeSource{Path: "/data"}
 	create(t, pvs, inTree)
-	_ = patchAnswers(t, "a class on an in-tree PV", 422, pvs, inTree.Name, fixture.RequestClass("gold"))
+	patchGets(t, "a class on an in-tree PV", 422, pvs, inTree.Name, fixture.RequestClass("gold"))
 }
 
-func (s Server) claimSpec(t *testing.T) {
-	const name = "claim-spec"
+func (s Server) pvcSpec(t *testing.T) {
+	const name = "pvc-spec"
 	pvcs := s.Client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
 	fixture.BoundClaim(s.Client, name)
-	_ = patchAnswers(t, "another PV", 422, pvcs, name, `{"spec":{"volumeName":"other"}}`)
-	_ = patchAnswers(t, "another StorageClass", 422, pvcs, name, `{"spec":{"storageClassName":"other"}}`)
-	_ = patchAnswers(t, "a larger request", 200, pvcs, name, fixture.RequestSize("3Gi"))
-	_ = patchAnswers(t, "a request lowered to the capacity", 422, pvcs, name, fixture.RequestSize("1Gi"))
-	_ = patchAnswers(t, "a negative capacity", 422, pvcs, name, `{"status":{"capacity":{"storage":"-1Gi"}}}`, "status")
+	patchGets(t, "another PV", 422, pvcs, name, `{"spec":{"volumeName":"other"}}`)
+	patchGets(t, "another StorageClass", 422, pvcs, name, `{"spec":{"storageClassName":"other"}}`)
+	patchGets(t, "a larger request", 200, pvcs, name, fixture.RequestSize("3Gi"))
+	patchGets(t, "a request lowered to the capacity", 422, pvcs, name, fixture.RequestSize("1Gi"))
+	patchGets(t, "a negative capacity", 422, pvcs, name, `{"status":{"capacity":{"storage":"-1Gi"}}}`, "status")
 	if s.DropsResizeStatus {
 		return
 	}
-	_ = patchAnswers(t, "a request lowered to above the capacity", 200, pvcs, name, fixture.RequestSize("2Gi"))
-	_ = patchAnswers(t, "a negative allocation", 422, pvcs, name, `{"status":{"allocatedResources":{"storage":"-1Gi"}}}`, "status")
+	patchGets(t, "a request lowered to above the capacity", 200, pvcs, name, fixture.RequestSize("2Gi"))
+	const negativeAllocation = `{"status":{"allocatedResources":{"storage":"-1Gi"}}}`
+	patchGets(t, "a negative allocation", 422, pvcs, name, negativeAllocation, "status")
 }
 
 func (s Server) data(t *testing.T) {
 	const name = "data"
-	configMaps, secrets := s.Client.CoreV1().ConfigMaps(fixture.Namespace), s.Client.CoreV1().Secrets(fixture.Namespace)
+	configMaps := s.Client.CoreV1().ConfigMaps(fixture.Namespace)
+	secrets := s.Client.CoreV1().Secrets(fixture.Namespace)
 	create(t, configMaps, &corev1.ConfigMap{ObjectMeta: fixture.Named(name)})
-	secret := create(t, secrets, &corev1.Secret{ObjectMeta: fixture.Named(name), StringData: map[string]string{"k": "v"}})
+	secret := &corev1.Secret{ObjectMeta: fixture.Named(name), StringData: map[string]string{"k": "v"}}
+	secret = create(t, secrets, secret)
 	equal(t, "the data of a Secret", secret.Data, map[string][]byte{"k": []byte("v")})
 	equal(t, "its stringData", secret.StringData, nil)
 	checkData(t, configMaps, name)
 	checkData(t, secrets, name)
 
-	_ = patchAnswers(t, "the status of a ConfigMap", 404, configMaps, name, `{}`, "status")
-	_ = patchAnswers(t, "a patch of the name", 400, configMaps, name, `{"metadata":{"name":"other"}}`)
+	patchGets(t, "the status of a ConfigMap", 404, configMaps, name, `{}`, "status")
+	patchGets(t, "a patch of the name", 400, configMaps, name, `{"metadata":{"name":"other"}}`)
 }
 
 func checkData[T metav1.Object](t *testing.T, client preconditions.Patcher[T], name string) {
-	_ = patchAnswers(t, "a slash in a key", 422, client, name, `{"data":{"a/b":"YQ=="}}`)
-	_ = patchAnswers(t, "making it immutable", 200, client, name, `{"immutable":true}`)
-	_ = patchAnswers(t, "new data after that", 422, client, name, `{"data":{"a":"YQ=="}}`)
-	_ = patchAnswers(t, "making it mutable", 422, client, name, `{"immutable":false}`)
+	patchGets(t, "a slash in a key", 422, client, name, `{"data":{"a/b":"YQ=="}}`)
+	patchGets(t, "making it immutable", 200, client, name, `{"immutable":true}`)
+	patchGets(t, "new data after that", 422, client, name, `{"data":{"a":"YQ=="}}`)
+	patchGets(t, "making it mutable", 422, client, name, `{"immutable":false}`)
 }
 
 func (s Server) storageKinds(t *testing.T) {
 	const name = "immutable"
-	classes, drivers := s.Client.StorageV1().StorageClasses(), s.Client.StorageV1().CSIDrivers()
-	_, err := classes.Create(t.Context(), &storagev1.StorageClass{ObjectMeta: fixture.Named(name)}, metav1.CreateOptions{})
-	answers(t, "a StorageClass with no provisioner", 422, err)
+	classes := s.Client.StorageV1().StorageClasses()
+	class := &storagev1.StorageClass{ObjectMeta: fixture.Named(name)}
+	_, err := classes.Create(t.Context(), class, metav1.CreateOptions{})
+	gets(t, "a StorageClass with no provisioner", 422, err)
 	create(t, classes, &storagev1.StorageClass{ObjectMeta: fixture.Named(name), Provisioner: fixture.Driver})
-	_ = patchAnswers(t, "another provisioner", 422, classes, name, `{"provisioner":"other"}`)
-	_ = patchAnswers(t, "other parameters", 422, classes, name, `{"parameters":{"a":"b"}}`)
-	_ = patchAnswers(t, "allowing expansion", 200, classes, name, `{"allowVolumeExpansion":true}`)
+	patchGets(t, "another provisioner", 422, classes, name, `{"provisioner":"other"}`)
+	patchGets(t, "other parameters", 422, classes, name, `{"parameters":{"a":"b"}}`)
+	patchGets(t, "allowing expansion", 200, classes, name, `{"allowVolumeExpansion":true}`)
 
+	drivers := s.Client.StorageV1().CSIDrivers()
 	create(t, drivers, &storagev1.CSIDriver{ObjectMeta: fixture.Named(name)})
-	_ = patchAnswers(t, "another attachRequired", 422, drivers, name, `{"spec":{"attachRequired":false}}`)
+	patchGets(t, "another attachRequired", 422, drivers, name, `{"spec":{"attachRequired":false}}`)
 }
 
 func (s Server) leases(t *testing.T) {
-	ctx, leases := t.Context(), s.Client.CoordinationV1().Leases(fixture.Namespace)
-	lease, err := leases.Update(ctx, &coordinationv1.Lease{ObjectMeta: fixture.Named("missing")}, metav1.UpdateOptions{})
+	ctx := t.Context()
+	leases := s.Client.CoordinationV1().Leases(fixture.Namespace)
+	missing := &coordinationv1.Lease{ObjectMeta: fixture.Named("missing")}
+	lease, err := leases.Update(ctx, missing, metav1.UpdateOptions{})
 	if err != nil {
 		t.Fatalf("an update of a missing Lease does not create it: %v", err)
 	}
-	_ = patchAnswers(t, "a duration of zero", 422, leases, lease.Name, `{"spec":{"leaseDurationSeconds":0}}`)
-	_ = patchAnswers(t, "negative transitions", 422, leases, lease.Name, `{"spec":{"leaseTransitions":-1}}`)
+	patchGets(t, "a duration of zero", 422, leases, lease.Name, `{"spec":{"leaseDurationSeconds":0}}`)
+	patchGets(t, "negative transitions", 422, leases, lease.Name, `{"spec":{"leaseTransitions":-1}}`)
 	fixture.Delete(leases, lease.Name)
 	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-	answers(t, "an update of a Lease that was deleted", 409, err)
+	gets(t, "an update of a Lease that was deleted", 409, err)
 }
 
 func newStatefulSet(name string) *appsv1.StatefulSet {
@@ -114,7 +113,10 @@ func newStatefulSet(name string) *appsv1.StatefulSet {
 	return &appsv1.StatefulSet{ObjectMeta: fixture.Named(name), Spec: appsv1.StatefulSetSpec{
 		Replicas: ptr.To[int32](1),
 		Selector: &metav1.LabelSelector{MatchLabels: labels},
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: fixture.NewPod(name, "").Spec},
+		Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: labels},
+			Spec:       fixture.NewPod(name, "").Spec,
+		},
 	}}
 }
 
@@ -125,10 +127,10 @@ func (s Server) statefulSets(t *testing.T) {
 	equal(t, "after a label", fixture.Patch(sets, name, `{"metadata":{"labels":{"a":"b"}}}`).Generation, 1)
 	equal(t, "after a status", fixture.Patch(sets, name, `{"status":{"observedGeneration":1}}`, "status").Generation, 1)
 	equal(t, "after a change of spec", fixture.Patch(sets, name, `{"spec":{"replicas":2}}`).Generation, 2)
-	_ = patchAnswers(t, "negative replicas", 422, sets, name, `{"spec":{"replicas":-1}}`)
-	_ = patchAnswers(t, "another service", 422, sets, name, `{"spec":{"serviceName":"other"}}`)
+	patchGets(t, "negative replicas", 422, sets, name, `{"spec":{"replicas":-1}}`)
+	patchGets(t, "another service", 422, sets, name, `{"spec":{"serviceName":"other"}}`)
 
 	const template = `{"spec":{"volumeClaimTemplates":[{"metadata":{"name":"data"}}]}}`
 	_, err := sets.Patch(t.Context(), name, types.StrategicMergePatchType, []byte(template), metav1.PatchOptions{})
-	answers(t, "other volumeClaimTemplates", 422, err)
+	gets(t, "other volumeClaimTemplates", 422, err)
 }

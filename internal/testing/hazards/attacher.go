@@ -2,7 +2,6 @@ package hazards
 
 import (
 	"errors"
-	"slices"
 	"strings"
 	"testing"
 
@@ -17,77 +16,92 @@ import (
 
 // Attacher plays the races on the attacher's side.
 func Attacher(t *testing.T, c Cluster) {
-	ctx, vas := t.Context(), c.Subject.StorageV1().VolumeAttachments()
-	run := func(name string, play func(*testing.T, *AttachRig)) {
-		t.Run(name, func(t *testing.T) { play(t, NewAttachRig(t, c)) })
-	}
+	ctx := t.Context()
+	vas := c.Subject.StorageV1().VolumeAttachments()
+	run := attachRunner(t, c)
 	errTimeout := fixture.StatusError(drivererr.DeadlineExceeded)
 
 	run("the object vanishes before the status write", func(_ *testing.T, r *AttachRig) {
 		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
-		r.Sync(r.Attacher())
+		r.Sync(r.Attacher()) // it rolls back a publish that no VolumeAttachment records
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
-	run("the object and its volume vanish after the status write", func(_ *testing.T, r *AttachRig) {
+	run("the object and its PV vanish after the status write", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		fixture.Remove(r.VAs, r.Name)
 		fixture.Remove(r.PVs, r.Volume)
-		r.Sync(a)
-		r.Sync(a)
+		r.Sync(a) // it remembers the handle and the node ID
+		r.Sync(a) // and unpublishes only once
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
 	run("the object vanishes under a publish that times out", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
-		r.Err, r.DuringCall = errTimeout, func() { fixture.Remove(r.VAs, r.Name) }
+		r.Err = errTimeout
+		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
 		fails(t, a.Sync(ctx, r.Name), saying("DeadlineExceeded"))
 		r.Err = nil
-		r.Sync(a)
+		r.Sync(a) // the rollback timed out too, so it is retried
 		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
 	})
-	run("undoing a publish spares an attached successor", func(_ *testing.T, r *AttachRig) {
-		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.Create(); r.Sync(r.Attacher()) }
+	run("a rollback spares a new object that is attached", func(_ *testing.T, r *AttachRig) {
+		r.DuringCall = func() {
+			fixture.Remove(r.VAs, r.Name)
+			r.Create()
+			r.Sync(r.Attacher()) // another leader attaches the new object
+		}
 		r.Sync(r.Attacher())
 		r.Expect("[publish m1 publish m1]", "[m1]")
 	})
-	run("a successor that has not started takes the publish over", func(t *testing.T, r *AttachRig) {
+	run("a new object that has not started takes the publish over", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
-		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.Create() }
+		r.DuringCall = func() {
+			fixture.Remove(r.VAs, r.Name)
+			r.Create()
+		}
 		fails(t, a.Sync(ctx, r.Name), preconditions.IsReplaced)
 		r.Sync(a)
 		r.Expect("[publish m1 publish m1]", "[m1]")
 	})
-	run("that successor is deleted before it starts", func(t *testing.T, r *AttachRig) {
+	run("that new object is deleted before it starts", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
-		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name); r.Create() }
+		r.DuringCall = func() {
+			fixture.Remove(r.VAs, r.Name)
+			r.Create()
+		}
 		fails(t, a.Sync(ctx, r.Name), preconditions.IsReplaced)
-		fixture.Delete(r.VAs, r.Name)
+		fixture.Delete(r.VAs, r.Name) // it has no finalizer yet, so it goes at once
 		r.Sync(a)
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
 	run("a publish lands after another attacher's unpublish", func(_ *testing.T, r *AttachRig) {
 		fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["example.com/other"]}}`)
-		r.DuringCall = func() { fixture.Delete(r.VAs, r.Name); r.Sync(r.Attacher()) }
-		r.Sync(r.Attacher())
+		r.DuringCall = func() {
+			fixture.Delete(r.VAs, r.Name)
+			r.Sync(r.Attacher()) // another leader finishes the detach
+		}
+		r.Sync(r.Attacher()) // its publish lands after that, so it unpublishes again
 		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
 	})
 	run("an old leader's attached write meets a new object", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		fixture.Remove(r.VAs, r.Name)
 		r.Create()
-		fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
+		fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1")) // the new leader
 		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsReplaced)
 		shows(t, "attached", r.VA().Status.Attached, "false")
 	})
 	run("the object is deleted, or moves to another machine, under a publish", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m1"))
 		r.Register("m2")
-		r.Sync(r.Attacher())
-		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, map[string]string{"device": "m1"})), preconditions.IsSuperseded)
+		r.Sync(r.Attacher()) // another leader attaches it to m2
+		_, err := attach.FinishAttach(ctx, vas, begun, map[string]string{"device": "m1"})
+		fails(t, err, preconditions.IsSuperseded)
 
 		begun = fixture.Must(attach.BeginAttach(ctx, vas, r.VA(), "m2"))
 		fixture.Delete(r.VAs, r.Name)
-		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsSuperseded)
+		_, err = attach.FinishAttach(ctx, vas, begun, nil)
+		fails(t, err, preconditions.IsSuperseded)
 		shows(t, "the metadata", r.VA().Status.AttachmentMetadata, "map[device:m2]")
 	})
 	run("an old leader's error meets another's success", func(t *testing.T, r *AttachRig) {
@@ -97,36 +111,42 @@ func Attacher(t *testing.T, c Cluster) {
 	})
 	run("a frozen leader retries a detach from its cache", func(t *testing.T, r *AttachRig) {
 		old := r.terminating()
-		r.Sync(r.Attacher())
+		r.Sync(r.Attacher()) // the new leader detaches
 		r.Create()
-		r.Sync(r.Attacher())
-		r.Sync(r.frozenAt(old))
+		r.Sync(r.Attacher())    // and attaches again
+		r.Sync(r.frozenAt(old)) // the old leader wakes up
 		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
 
-		fails(t, fixture.ErrorOf(attach.FinishDetach(ctx, vas, old)), preconditions.IsReplaced)
-		fails(t, fixture.ErrorOf(attach.MarkUncertainOnDetachError(ctx, vas, old, errTimeout)), preconditions.IsReplaced)
+		// The old leader cannot record a result on the new object either.
+		_, err := attach.FinishDetach(ctx, vas, old)
+		fails(t, err, preconditions.IsReplaced)
+		_, err = attach.MarkUncertainOnDetachError(ctx, vas, old, errTimeout)
+		fails(t, err, preconditions.IsReplaced)
 		shows(t, "the new object", attach.StateOf(r.VA()), "attached")
 		shows(t, "its finalizers", r.VA().Finalizers, "["+fixture.Finalizer+"]")
 	})
 	run("the node is replaced before the detach", func(_ *testing.T, r *AttachRig) {
 		r.Sync(r.Attacher())
 		r.Register("m2")
-		r.Sync(r.Attacher())
+		r.Sync(r.Attacher()) // a new node ID is no request to move the volume
 		fixture.Delete(r.VAs, r.Name)
-		r.Sync(r.Attacher())
+		r.Sync(r.Attacher()) // it unpublishes from the recorded node ID
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
 	run("the node is replaced under an unfinished attach", func(t *testing.T, r *AttachRig) {
-		r.Exclusive, r.Err = true, errTimeout
+		r.Exclusive = true
+		r.Err = errTimeout
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("DeadlineExceeded"))
 		r.Register("m2")
 		fails(t, fixture.ErrorOf(attach.BeginAttach(ctx, vas, r.VA(), "m2")), saying(`owes an unpublish from "m1"`))
 
-		r.Err, r.Refuse["unpublish m1"] = nil, errTimeout
+		r.Err = nil
+		r.Refuse["unpublish m1"] = errTimeout
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition"))
 		shows(t, "the earlier IDs after a failed unpublish", r.earlierIDs(), "[m1]")
 
-		r.Calls, r.Refuse = nil, nil
+		r.Calls = nil
+		r.Refuse = nil
 		r.Sync(r.Attacher()) // nothing ever reported m1 as attached, so it may be rolled back
 		r.Expect("[publish m2 unpublish m1 publish m2]", "[m2]")
 		shows(t, "the status", r.VA().Status, "{true map[device:m2] nil nil}")
@@ -148,7 +168,8 @@ func Attacher(t *testing.T, c Cluster) {
 		for range 2 {
 			ok(t, fixture.ErrorOf(attach.ProtectPV(ctx, pvs, stale, fixture.Driver)))
 		}
-		shows(t, "the volume's finalizers", fixture.Get(r.PVs, r.Volume).Finalizers, "[example.com/new "+fixture.Finalizer+"]")
+		pv := fixture.Get(r.PVs, r.Volume)
+		shows(t, "the PV's finalizers", pv.Finalizers, "[example.com/new "+fixture.Finalizer+"]")
 
 		frozen := r.frozenAt(r.VA())
 		fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["example.com/new"]}}`)
@@ -164,18 +185,20 @@ func Attacher(t *testing.T, c Cluster) {
 		fixture.Delete(r.VAs, r.Name)
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("cause"))
 		for _, recorded := range []*storagev1.VolumeError{r.VA().Status.AttachError, r.VA().Status.DetachError} {
-			shows(t, "recorded", recorded != nil && strings.Contains(recorded.Message, "start") && strings.HasSuffix(recorded.Message, "cause"), "true")
+			records(t, recorded, "start")
+			shows(t, "it ends with the cause", strings.HasSuffix(recorded.Message, "cause"), "true")
 		}
 	})
-	run("a terminating volume is released only on a live view", func(t *testing.T, r *AttachRig) {
+	run("a terminating PV is released only after a live list", func(t *testing.T, r *AttachRig) {
 		release := func() bool {
-			ok(t, attach.ReleasePVs(ctx, c.Subject.CoreV1().PersistentVolumes(), vas, []*corev1.PersistentVolume{fixture.Get(r.PVs, r.Volume)}, fixture.Driver))
+			candidates := []*corev1.PersistentVolume{fixture.Get(r.PVs, r.Volume)}
+			ok(t, attach.ReleasePVs(ctx, c.Subject.CoreV1().PersistentVolumes(), vas, candidates, fixture.Driver))
 			return !attach.NeedsRelease(fixture.Get(r.PVs, r.Volume), fixture.Driver)
 		}
 		r.terminating()
 		fixture.Delete(r.PVs, r.Volume)
 		shows(t, "released while attached", release(), "false")
-		r.Sync(r.Attacher())
+		r.Sync(r.Attacher()) // the detach
 		r.Create()
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("is being deleted"))
 		fixture.Delete(r.VAs, r.Name)
@@ -210,11 +233,5 @@ func Attacher(t *testing.T, c Cluster) {
 		a.CachedAttachment = r.frozenAt(nil).CachedAttachment
 		r.Sync(a)
 		r.Expect("[publish m1]", "[m1]")
-	})
-}
-
-func listed(node *corev1.Node, volume string) bool {
-	return slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool {
-		return string(v.Name) == "kubernetes.io/csi/"+fixture.Driver+"^"+volume
 	})
 }

@@ -27,10 +27,10 @@ type AttachRig struct {
 	VAs          typedstoragev1.VolumeAttachmentInterface
 	PVs          typedcorev1.PersistentVolumeInterface
 
-	// Calls is what the driver was asked, and Err what it answers after it has done it.
+	// Calls is what the driver was asked, and Err what it returns after it has done it.
 	Calls []string
 	Err   error
-	// Refuse holds the answers to calls, such as "unpublish m1", that take no effect.
+	// Refuse holds the errors of calls, such as "unpublish m1", that take no effect.
 	Refuse map[string]error
 	// Exclusive makes the driver refuse a publish while the volume is on another node ID.
 	Exclusive bool
@@ -43,9 +43,14 @@ type AttachRig struct {
 func NewAttachRig(t *testing.T, c Cluster) *AttachRig {
 	name := nameFor(t)
 	r := &AttachRig{
-		Cluster: c, T: t, Volume: name, Name: attach.Name(fixture.Driver, name, name),
-		published: map[string]bool{}, Refuse: map[string]error{},
-		VAs: c.Admin.StorageV1().VolumeAttachments(), PVs: c.Admin.CoreV1().PersistentVolumes(),
+		Cluster:   c,
+		T:         t,
+		Volume:    name,
+		Name:      attach.Name(fixture.Driver, name, name),
+		VAs:       c.Admin.StorageV1().VolumeAttachments(),
+		PVs:       c.Admin.CoreV1().PersistentVolumes(),
+		Refuse:    map[string]error{},
+		published: map[string]bool{},
 	}
 	fixture.CSINode(c.Admin, fixture.Node(c.Admin, name), "m1")
 	fixture.Volume(c.Admin, name)
@@ -53,9 +58,16 @@ func NewAttachRig(t *testing.T, c Cluster) *AttachRig {
 	return r
 }
 
+// attachRunner returns the function that plays a race as a subtest, on a rig of its own.
+func attachRunner(t *testing.T, c Cluster) func(name string, play func(*testing.T, *AttachRig)) {
+	return func(name string, play func(*testing.T, *AttachRig)) {
+		t.Run(name, func(t *testing.T) { play(t, NewAttachRig(t, c)) })
+	}
+}
+
 // Attacher returns a new process whose caches are up to date.
 func (r *AttachRig) Attacher() *attach.Attacher {
-	ctx, admin := r.T.Context(), r.Admin.StorageV1()
+	ctx := r.T.Context()
 	call := func(verb, nodeID string) error {
 		r.Calls = append(r.Calls, verb+" "+nodeID)
 		once(&r.DuringCall)
@@ -65,9 +77,13 @@ func (r *AttachRig) Attacher() *attach.Attacher {
 		return r.Refuse[verb+" "+nodeID]
 	}
 	return &attach.Attacher{
-		Driver: fixture.Driver, Timeout: time.Minute,
-		Attachments: r.Subject.StorageV1().VolumeAttachments(), Volumes: r.Subject.CoreV1().PersistentVolumes(),
-		CachedAttachment: fixture.Live(ctx, r.VAs), CachedVolume: fixture.Live(ctx, r.PVs), CachedCSINode: fixture.Live(ctx, admin.CSINodes()),
+		Driver:           fixture.Driver,
+		Timeout:          time.Minute,
+		Attachments:      r.Subject.StorageV1().VolumeAttachments(),
+		Volumes:          r.Subject.CoreV1().PersistentVolumes(),
+		CachedAttachment: fixture.Live(ctx, r.VAs),
+		CachedVolume:     fixture.Live(ctx, r.PVs),
+		CachedCSINode:    fixture.Live(ctx, r.Admin.StorageV1().CSINodes()),
 		Publish: func(_ context.Context, _ *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
 			if err := call("publish", nodeID); err != nil {
 				return nil, err
@@ -122,7 +138,8 @@ func (r *AttachRig) Backend(nodeID string, published bool) {
 // Register gives the node another ID.
 func (r *AttachRig) Register(nodeID string) {
 	entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: nodeID}
-	fixture.Must(csinode.Register(r.T.Context(), r.Admin.StorageV1().CSINodes(), r.Admin.CoreV1().Nodes(), r.Volume, entry))
+	csiNodes := r.Admin.StorageV1().CSINodes()
+	fixture.Must(csinode.Register(r.T.Context(), csiNodes, r.Admin.CoreV1().Nodes(), r.Volume, entry))
 }
 
 // frozenAt returns an attacher whose cache has stopped at va.
@@ -132,6 +149,7 @@ func (r *AttachRig) frozenAt(va *storagev1.VolumeAttachment) *attach.Attacher {
 	return a
 }
 
+// earlierIDs returns the other node IDs that the VolumeAttachment records a publish to.
 func (r *AttachRig) earlierIDs() []string {
 	_, earlier := attach.RecordedPublish(r.VA())
 	return earlier

@@ -24,11 +24,14 @@ type Phase struct {
 // call must succeed, in at most three requests.
 func Crowd(t testing.TB, client kubernetes.Interface, count int) (phases []Phase) {
 	const multiNodeMultiWriter = 5
-	ctx, configMaps := t.Context(), &fixture.CountedConfigMaps{ConfigMapInterface: client.CoreV1().ConfigMaps(fixture.Namespace)}
+	ctx := t.Context()
+	configMaps := &fixture.CountedConfigMaps{ConfigMapInterface: client.CoreV1().ConfigMaps(fixture.Namespace)}
+	store := fixture.Must(claims.NewConfigMapStore(configMaps, nameFor(t)))
 	done := func(context.Context, string, claims.Claim) error { return nil }
-	cfg := claims.Config{Store: fixture.Must(claims.NewConfigMapStore(configMaps, nameFor(t))), NodeUnpublish: done, ControllerUnpublish: done}
+	cfg := claims.Config{Store: store, NodeUnpublish: done, ControllerUnpublish: done}
 	ledger := fixture.Must(claims.NewLedger(cfg, claims.Schedule{}))
 
+	// atOnce makes the calls, after which the record must have this many claims left.
 	atOnce := func(name string, left int, call func(id string) error) {
 		var running sync.WaitGroup
 		gate := make(chan struct{})
@@ -47,14 +50,15 @@ func Crowd(t testing.TB, client kubernetes.Interface, count int) (phases []Phase
 		phase := Phase{Name: name, Took: time.Since(began)}
 		phase.Requests, phase.Written = configMaps.Taken()
 		phases = append(phases, phase)
-		stored := len(fixture.Must(cfg.Store.Get(ctx, "disk")).Claims)
+		stored := len(fixture.Must(store.Get(ctx, "disk")).Claims)
 		if stored != left || phase.Requests > 3*int64(count) {
 			t.Fatalf("%d calls of %s took %d requests and left %d claims", count, name, phase.Requests, stored)
 		}
 	}
 	holder := func(id string) claims.Holder { return claims.Holder{Kind: "Job", Name: id} }
 	atOnce("acquire", count, func(id string) error {
-		return claims.Acquire(ctx, cfg.Store, "disk", claims.Claim{Holder: holder(id), NodeID: id, Mode: claims.ManyWriters})
+		claim := claims.Claim{Holder: holder(id), NodeID: id, Mode: claims.ManyWriters}
+		return claims.Acquire(ctx, store, "disk", claim)
 	})
 	atOnce("release", 0, func(id string) error { return claims.Release(ctx, cfg, "disk", holder(id)) })
 	atOnce("publish", count, func(id string) error {

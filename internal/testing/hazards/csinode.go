@@ -33,14 +33,16 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		r.register(entry(39, "zone", "rack"))
 		shows(t, "the resourceVersion", r.live().ResourceVersion, before)
 
-		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1", TopologyKeys: []string{"zone", "region"}})
+		keys := []string{"zone", "region"}
+		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1", TopologyKeys: keys})
 		r.expect("[disk.example.com m1 [region zone] 39]")
-		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"})
+		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"}) // another node ID keeps nothing
 		r.expect("[disk.example.com m2 [] none]")
 	})
 	run("N5 KeepRegistered restores the kubelet's entry", func(t *testing.T, r nodeRig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
+		// One step follows each pass of KeepRegistered.
 		steps := []func(){
 			func() {
 				r.expect("[disk.example.com m1 [rack zone] 39]")
@@ -66,25 +68,32 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		r.expect("[disk.example.com m1 [rack zone] 39]")
 	})
 	run("N7 a replaced CSINode keeps the list of migrated plugins", func(t *testing.T, r nodeRig) {
-		fixture.Patch(r.Admin.StorageV1().CSINodes(), r.name,
-			`{"metadata":{"annotations":{"storage.alpha.kubernetes.io/migrated-plugins":"kubernetes.io/aws-ebs","other":"x"}}}`)
+		const migrated = "storage.alpha.kubernetes.io/migrated-plugins"
+		const annotate = `{"metadata":{"annotations":{"` + migrated + `":"kubernetes.io/aws-ebs","other":"x"}}}`
+		fixture.Patch(r.Admin.StorageV1().CSINodes(), r.name, annotate)
 		fixture.Delete(r.Admin.CoreV1().Nodes(), r.name)
-		fixture.Node(r.Admin, r.name)
+		fixture.Node(r.Admin, r.name) // the CSINode now belongs to an earlier Node
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"})
-		shows(t, "the annotations", r.live().Annotations, "map[storage.alpha.kubernetes.io/migrated-plugins:kubernetes.io/aws-ebs]")
+		shows(t, "the annotations", r.live().Annotations, "map["+migrated+":kubernetes.io/aws-ebs]")
 	})
 	run("an entry is written only on the CSINode that was read", func(_ *testing.T, r nodeRig) {
 		meanwhile := func() { r.kubeletWrites(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"}) }
-		r.csiNodes = beforePatch{r.csiNodes, &meanwhile}
+		r.csiNodes = beforePatch{RegisterClient: r.csiNodes, hook: &meanwhile}
 		ok(r.t, csinode.Unregister(r.t.Context(), r.csiNodes, r.name, fixture.Driver, "m1"))
 		r.expect("[disk.example.com m2 [] none]")
 	})
 }
 
 func entry(limit int32, topologyKeys ...string) storagev1.CSINodeDriver {
-	return storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1", TopologyKeys: topologyKeys, Allocatable: &storagev1.VolumeNodeResources{Count: ptr.To(limit)}}
+	return storagev1.CSINodeDriver{
+		Name:         fixture.Driver,
+		NodeID:       "m1",
+		TopologyKeys: topologyKeys,
+		Allocatable:  &storagev1.VolumeNodeResources{Count: ptr.To(limit)},
+	}
 }
 
+// A nodeRig is a Node and its CSINode, on which the kubelet has registered the driver.
 type nodeRig struct {
 	Cluster
 	t        *testing.T
@@ -109,6 +118,7 @@ func (r nodeRig) register(e storagev1.CSINodeDriver) {
 	ok(r.t, fixture.ErrorOf(csinode.Register(r.t.Context(), r.csiNodes, r.Subject.CoreV1().Nodes(), r.name, e)))
 }
 
+// expect checks the name, node ID, topology keys and volume limit of each entry.
 func (r nodeRig) expect(want string) {
 	r.t.Helper()
 	var entries []string

@@ -21,16 +21,12 @@ import (
 // Fork plays what a fork of external-attacher needs beyond Sync and Republish.
 func Fork(t *testing.T, c Cluster) {
 	ctx := t.Context()
-	run := func(name string, play func(*testing.T, *AttachRig, *attach.Attacher)) {
-		t.Run(name, func(t *testing.T) {
-			r := NewAttachRig(t, c)
-			play(t, r, r.Attacher())
-		})
-	}
+	run := attachRunner(t, c)
 	const heldByAnother = `{"metadata":{"finalizers":["example.com/other"]}}`
 	errDead := errors.New("the machine does not answer")
 
-	run("a result says what was done, or why nothing was", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("a result says what was done, or why nothing was", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		shows(t, "an attach", r.Reconcile(a), "ControllerPublishVolume m1 Wanted, MarkAttached Wanted")
 		shows(t, "a resync", r.Reconcile(a), "the volume is attached")
 		fixture.Delete(r.VAs, r.Name)
@@ -40,21 +36,25 @@ func Fork(t *testing.T, c Cluster) {
 		shows(t, "a detach", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating, MarkDetached Terminating")
 		shows(t, "its delete event", r.Reconcile(a), "no VolumeAttachment of this driver has the name")
 	})
-	run("A17 an earlier node ID is tried ten times and holds up nothing", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A17 an earlier node ID is tried ten times and holds up nothing", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
 		ok(t, a.Republish(ctx, r.Name))
 		r.Refuse["unpublish m1"] = errDead
 		fixture.Delete(r.VAs, r.Name)
 		shows(t, "the detach", r.Reconcile(a),
-			"ControllerUnpublishVolume m2 Terminating, ControllerUnpublishVolume m1 Terminating failed, MarkDetached Terminating, again in 1s")
+			"ControllerUnpublishVolume m2 Terminating, "+
+				"ControllerUnpublishVolume m1 Terminating failed, "+
+				"MarkDetached Terminating, again in 1s")
 		for range 8 {
 			shows(t, "a retry", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, error")
 		}
 		shows(t, "the last retry", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, gave up on m1")
 		shows(t, "afterwards", r.Reconcile(a), "no VolumeAttachment of this driver has the name")
 	})
-	run("A17 a successor takes over an earlier node ID that is still failing", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A17 a new object takes over an earlier node ID that is still failing", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Refuse["publish m1"], r.Refuse["unpublish m1"] = errDead, errDead
 		fails(t, a.Sync(ctx, r.Name), saying("does not answer"))
 		fixture.Remove(r.VAs, r.Name)
@@ -66,7 +66,8 @@ func Fork(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 publish m2]", "[m2]")
 		shows(t, "the earlier IDs", r.earlierIDs(), "[m1]")
 	})
-	run("A17 a recorded node ID that keeps failing gives way to the present one", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A17 a recorded node ID that keeps failing gives way to the present one", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
 		r.Refuse["unpublish m1"] = fixture.StatusError(fixture.Internal)
@@ -75,9 +76,12 @@ func Fork(t *testing.T, c Cluster) {
 			shows(t, "a try", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, error")
 		}
 		shows(t, "the last try", r.Reconcile(a),
-			"ControllerUnpublishVolume m1 Terminating failed, ControllerUnpublishVolume m2 Terminating, MarkDetached Terminating, gave up on m1")
+			"ControllerUnpublishVolume m1 Terminating failed, "+
+				"ControllerUnpublishVolume m2 Terminating, "+
+				"MarkDetached Terminating, gave up on m1")
 	})
-	run("the only node ID is never given up on", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("the only node ID is never given up on", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.terminating()
 		r.Refuse["unpublish m1"] = fixture.StatusError(drivererr.NotFound)
 		for range 12 {
@@ -85,21 +89,28 @@ func Fork(t *testing.T, c Cluster) {
 		}
 		shows(t, "the state", attach.StateOf(r.VA()), "uncertain")
 	})
-	run("A18 the publish Secret does not exist", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A18 the publish Secret does not exist", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		a.Publish = nil
-		a.PreparePublish = func(ctx context.Context, va *storagev1.VolumeAttachment, _ *corev1.PersistentVolumeSpec, _ string) (attach.PublishFunc, error) {
+		a.PreparePublish = func(
+			ctx context.Context, va *storagev1.VolumeAttachment, _ *corev1.PersistentVolumeSpec, _ string,
+		) (attach.PublishFunc, error) {
 			shows(t, "the hook's object", va.Name, r.Name)
-			return nil, fixture.ErrorOf(c.Admin.CoreV1().Secrets(fixture.Namespace).Get(ctx, "missing", metav1.GetOptions{}))
+			_, err := c.Admin.CoreV1().Secrets(fixture.Namespace).Get(ctx, "missing", metav1.GetOptions{})
+			return nil, err
 		}
-		fails(t, a.Sync(ctx, r.Name), func(err error) bool { return preconditions.IsNotSent(err) && !preconditions.IsGone(err) })
+		err := a.Sync(ctx, r.Name)
+		fails(t, err, preconditions.IsNotSent)
+		shows(t, "IsGone of the Secret's NotFound", preconditions.IsGone(err), "false")
 		records(t, r.VA().Status.AttachError, `the driver was not called: secrets "missing" not found`)
-		shows(t, "the PV has the finalizer", slices.Contains(fixture.Get(r.PVs, r.Volume).Finalizers, fixture.Finalizer), "false")
+		shows(t, "the PV has the finalizer", r.hasFinalizer(r.Volume), "false")
 		fixture.Delete(r.VAs, r.Name)
 		shows(t, "gone", r.VA() == nil, "true")
 		r.Sync(a)
 		r.Expect("[]", "[]")
 	})
-	run("A20 a PV is released from the cache", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A20 a PV is released from the cache", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		var cache []*storagev1.VolumeAttachment
 		a.CachedAttachmentsOf = func(string) ([]*storagev1.VolumeAttachment, error) { return cache, nil }
 		release := func() string { return Describe(a.ReleasePV(ctx, r.Volume)) }
@@ -116,17 +127,20 @@ func Fork(t *testing.T, c Cluster) {
 		shows(t, "after the detach", release(), "ReleaseVolume Terminating")
 		shows(t, "still held", attach.NeedsRelease(fixture.Get(r.PVs, r.Volume), fixture.Driver), "false")
 	})
-	run("A22 the backend lists a volume that is detached", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A22 the backend lists a volume that is detached", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		fixture.Patch(r.VAs, r.Name, heldByAnother)
 		r.terminating()
 		r.Sync(a)
 		shows(t, "after the detach", r.compare(a), "0 lost, 0 lingering")
 		r.Backend("m1", true)
 		shows(t, "after a late publish", r.compare(a), "0 lost, 1 lingering")
-		shows(t, "the repair", Describe(r.Attacher().ForceUnpublish(ctx, r.VA())), "ControllerUnpublishVolume m1 Forced")
+		repair := Describe(r.Attacher().ForceUnpublish(ctx, r.VA()))
+		shows(t, "the repair", repair, "ControllerUnpublishVolume m1 Forced")
 		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
 	})
-	run("A22 but not one whose finalizer an operator has removed", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A22 but not one whose finalizer an operator has removed", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		fixture.Patch(r.VAs, r.Name, heldByAnother)
 		fixture.Delete(r.VAs, r.Name)
@@ -139,15 +153,18 @@ func Fork(t *testing.T, c Cluster) {
 		ok(t, fixture.ErrorOf(a.ForceUnpublish(ctx, r.VA())))
 		shows(t, "status.attached", r.VA().Status.Attached, "false")
 	})
-	run("the backend does not list a volume that is attached", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("the backend does not list a volume that is attached", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		shows(t, "before the attach", r.compare(a), "0 lost, 0 lingering")
 		r.Sync(a)
 		shows(t, "after it", r.compare(a), "0 lost, 0 lingering")
 		r.Backend("m1", false)
 		shows(t, "after a late unpublish", r.compare(a), "1 lost, 0 lingering")
-		shows(t, "the repair", Describe(a.ForcePublish(ctx, r.Name)), "ControllerPublishVolume m1 Forced, MarkAttached Wanted")
+		repair := Describe(a.ForcePublish(ctx, r.Name))
+		shows(t, "the repair", repair, "ControllerPublishVolume m1 Forced, MarkAttached Wanted")
 	})
-	run("a forced unpublish needs no object and no memory, but spares a wanted one", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("a forced unpublish needs no object and no memory, but spares a wanted one", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		last := r.VA()
 		fixture.Remove(r.VAs, r.Name)
@@ -160,18 +177,22 @@ func Fork(t *testing.T, c Cluster) {
 		ok(t, fixture.ErrorOf(r.Attacher().ForceUnpublish(ctx, last)))
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
-	run("a migrated in-tree volume is translated, inline too", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
-		inTree := &corev1.PersistentVolume{ObjectMeta: fixture.Named(r.Volume + "-in-tree"), Spec: fixture.VolumeSpec("")}
-		inTree.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: "pd"}}
+	run("a migrated in-tree volume is translated, inline too", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
+		inTree := &corev1.PersistentVolume{Spec: fixture.VolumeSpec("")}
+		inTree.Name = r.Volume + "-in-tree"
+		inTree.Spec.CSI = nil
+		inTree.Spec.GCEPersistentDisk = &corev1.GCEPersistentDiskVolumeSource{PDName: "pd"}
 		fixture.Must(r.PVs.Create(ctx, inTree, metav1.CreateOptions{}))
 		var translated []string
 		a.Translate = func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 			translated = append(translated, pv.Name)
 			return &corev1.PersistentVolume{Spec: fixture.VolumeSpec("pd")}, nil
 		}
-		r.Name = fixture.Attachment(c.Admin, attach.Name(fixture.Driver, "pd", r.Volume), inTree.Name, r.Volume).Name
+		r.Name = attach.Name(fixture.Driver, "pd", r.Volume)
+		fixture.Attachment(c.Admin, r.Name, inTree.Name, r.Volume)
 		r.Sync(a)
-		shows(t, "the stored PV is protected", slices.Contains(fixture.Get(r.PVs, inTree.Name).Finalizers, fixture.Finalizer), "true")
+		shows(t, "the stored PV is protected", r.hasFinalizer(inTree.Name), "true")
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
 
@@ -180,10 +201,17 @@ func Fork(t *testing.T, c Cluster) {
 		r.Name = fixture.Must(attach.Create(ctx, r.VAs, inline, r.Volume)).Name
 		r.Sync(a)
 		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
-		shows(t, "the names that the hook saw", fmt.Sprintf("%q", slices.Compact(translated)), fmt.Sprintf(`[%q ""]`, inTree.Name))
+		names := fmt.Sprintf("%q", slices.Compact(translated))
+		shows(t, "the names that the hook saw", names, fmt.Sprintf(`[%q ""]`, inTree.Name))
 	})
 }
 
+// hasFinalizer reports whether a PV has the attacher's finalizer.
+func (r *AttachRig) hasFinalizer(pv string) bool {
+	return slices.Contains(fixture.Get(r.PVs, pv).Finalizers, fixture.Finalizer)
+}
+
+// compare compares the VolumeAttachment with what ListVolumes would return.
 func (r *AttachRig) compare(a *attach.Attacher) string {
 	listed := map[string][]string{r.Volume: slices.Collect(maps.Keys(r.published))}
 	lost, lingering := attach.Compare([]*storagev1.VolumeAttachment{r.VA()}, listed, a.Locate)

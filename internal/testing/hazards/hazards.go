@@ -3,6 +3,7 @@
 package hazards
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"strings"
@@ -22,6 +23,7 @@ type Cluster struct {
 // nameFor returns an object name that no other test uses.
 func nameFor(t testing.TB) string { return fmt.Sprintf("h%08x", crc32.ChecksumIEEE([]byte(t.Name()))) }
 
+// ok checks that a step succeeds.
 func ok(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -37,6 +39,12 @@ func fails(t *testing.T, err error, is func(error) bool) {
 	}
 }
 
+// wrapping is the kind of the errors that wrap target.
+func wrapping(target error) func(error) bool {
+	return func(err error) bool { return errors.Is(err, target) }
+}
+
+// saying is the kind of the errors whose message has some text.
 func saying(text string) func(error) bool {
 	return func(err error) bool { return err != nil && strings.Contains(err.Error(), text) }
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/csistate/csistate/resize"
 )
 
+// modifications plays the races of changing a VolumeAttributesClass.
 func modifications(run runResize) {
 	run("a modification runs inside an expansion", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -20,7 +21,8 @@ func modifications(run runResize) {
 	run("an expansion runs inside a modification", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		r.RequestClass("gold")
-		r.NodeStep, r.DuringCall = true, func() { ok(t, r.Expand()) }
+		r.NodeStep = true
+		r.DuringCall = func() { ok(t, r.Expand()) }
 		ok(t, r.Modify())
 		r.Expect("[gold 2Gi]", "pv=2Gi claim=1Gi gold gold FileSystemResizePending Resizing")
 	})
@@ -32,7 +34,7 @@ func modifications(run runResize) {
 		fails(t, r.Modify(), ofKind(resize.MayBeRunning))
 		r.RequestClass("silver")
 		r.Err = nil
-		ok(t, r.Modify())
+		ok(t, r.Modify()) // gold may still be running, so it is finished first
 		ok(t, r.Modify())
 		r.Expect("[gold gold gold silver]", "pv=1Gi claim=1Gi silver silver")
 	})
@@ -40,7 +42,11 @@ func modifications(run runResize) {
 		r.RequestClass("gold")
 		r.Err = final
 		fails(t, r.Modify(), ofKind(resize.Final))
-		r.DuringCall = func() { r.RequestClass("silver"); r.Err = timeout; fails(t, r.Modify(), ofKind(resize.MayBeRunning)) }
+		r.DuringCall = func() {
+			r.RequestClass("silver")
+			r.Err = timeout
+			fails(t, r.Modify(), ofKind(resize.MayBeRunning)) // another leader stays with gold
+		}
 		fails(t, r.Modify(), preconditions.IsSuperseded)
 		r.Expect("[gold gold gold]", "pv=1Gi claim=1Gi gold:InProgress ModifyVolumeError ModifyingVolume")
 	})
@@ -61,9 +67,13 @@ func modifications(run runResize) {
 		ok(t, r.Modify())
 		r.Expect("[gold]", "pv=1Gi claim=1Gi gold gold")
 	})
-	run("a late answer meets a later class", func(t *testing.T, r *ResizeRig) {
+	run("a late response meets a later class", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
-		r.DuringCall = func() { ok(t, r.Modify()); r.RequestClass("silver"); ok(t, r.Modify()) }
+		r.DuringCall = func() {
+			ok(t, r.Modify()) // another leader finishes gold
+			r.RequestClass("silver")
+			ok(t, r.Modify()) // and then silver
+		}
 		fails(t, r.Modify(), preconditions.IsSuperseded)
 		r.Expect("[gold gold silver]", "pv=1Gi claim=1Gi silver silver")
 	})

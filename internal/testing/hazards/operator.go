@@ -19,15 +19,11 @@ import (
 // Operator plays driver upgrades, dead machines and edits by hand against an attacher.
 func Operator(t *testing.T, c Cluster) {
 	ctx := t.Context()
-	run := func(name string, play func(*testing.T, *AttachRig, *attach.Attacher)) {
-		t.Run(name, func(t *testing.T) {
-			r := NewAttachRig(t, c)
-			play(t, r, r.Attacher())
-		})
-	}
+	run := attachRunner(t, c)
 	errDead := errors.New("the machine does not answer")
 
-	run("A15 an upgrade renames the node ID", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A15 an upgrade renames the node ID", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
 		ok(t, a.Republish(ctx, r.Name))
@@ -38,25 +34,28 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(r.Attacher()) // the object has both IDs, so a restart loses neither
 		r.Expect("[publish m1 publish m2 unpublish m2 unpublish m1]", "[]")
 	})
-	run("A15 only a republish that the driver refuses moves the volume", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A15 only a republish that the driver refuses moves the volume", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
 		r.Refuse["publish m2"] = fixture.StatusError(fixture.Internal)
 		fails(t, a.Republish(ctx, r.Name), saying("Internal"))
 
-		r.Exclusive, r.Refuse = true, nil
-		fails(t, a.Sync(ctx, r.Name), saying("FailedPrecondition"))
+		r.Exclusive = true
+		r.Refuse = nil
+		fails(t, a.Sync(ctx, r.Name), saying("FailedPrecondition")) // Sync does not move it
 		r.Expect("[publish m1 publish m2 publish m2]", "[m1]")
 
 		r.Calls = nil
 		ok(t, a.Republish(ctx, r.Name))
 		r.Expect("[publish m2 unpublish m1 publish m2]", "[m2]")
 	})
-	run("A16 an operator edits the node ID annotation", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A16 an operator edits the node ID annotation", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
 		fixture.Patch(r.VAs, r.Name, fixture.RecordNodeID("m2"))
-		r.Sync(a)
+		r.Sync(a) // an edit is no request to detach
 		r.Expect("[publish m1]", "[m1]")
 		shows(t, "the state", attach.StateOf(r.VA()), "attached")
 
@@ -64,31 +63,35 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1 unpublish m2 unpublish m1]", "[]")
 	})
-	run("A16 an operator removes the finalizer, and later the object", func(_ *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A16 an operator removes the finalizer, and later the object", func(_ *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers)
-		r.Sync(a)
+		r.Sync(a) // the operator has taken over
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
 		r.Expect("[publish m1]", "[m1]")
 	})
-	run("A16 an operator removes the finalizer under a publish", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A16 an operator removes the finalizer under a publish", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.DuringCall = func() { fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers) }
 		fails(t, a.Sync(ctx, r.Name), preconditions.IsSuperseded)
 		r.Sync(a)
 		r.Expect("[publish m1 publish m1]", "[m1]")
 		shows(t, "the record", attach.RecordedNodeID(r.VA()), "m1")
 	})
-	run("A16 an operator clears the status after an upgrade", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A16 an operator clears the status after an upgrade", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Exclusive = true
 		r.Sync(a)
 		r.Register("m2")
 		fixture.Patch(r.VAs, r.Name, `{"status":{"attached":false,"attachmentMetadata":null}}`, "status")
 		fails(t, a.Sync(ctx, r.Name), saying("FailedPrecondition"))
-		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition")) // nor after a restart
+		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition")) // the same after a restart
 		r.Expect("[publish m1 publish m2 publish m2]", "[m1]")
 	})
-	run("A16 an operator clears the status, and later removes the object", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A16 an operator clears the status, and later removes the object", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		fixture.Patch(r.VAs, r.Name, `{"status":{"attached":false,"attachmentMetadata":null}}`, "status")
 		r.Refuse["publish m1"] = errDead
@@ -97,7 +100,8 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1 publish m1]", "[m1]")
 	})
-	run("A16 a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A16 a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		other := r.Volume + "-b"
 		fixture.CSINode(c.Admin, fixture.Node(c.Admin, other), "b1")
 		wanted := fixture.Attachment(c.Admin, attach.Name(fixture.Driver, r.Volume, other), r.Volume, other)
@@ -105,10 +109,11 @@ func Operator(t *testing.T, c Cluster) {
 		ok(r.T, a.Sync(ctx, wanted.Name))
 		fixture.Patch(r.VAs, r.Name, fixture.RecordNodeID("b1"))
 		fixture.Delete(r.VAs, r.Name)
-		r.Sync(a)
+		r.Sync(a) // it must not unpublish from b1
 		r.Expect("[publish m1 publish b1 unpublish m1]", "[b1]")
 	})
-	run("A17 a dead machine's name is taken by another", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A17 a dead machine's name is taken by another", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Refuse["unpublish m1"] = errDead
 		fixture.Delete(r.VAs, r.Name)
@@ -120,17 +125,19 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 publish m2]", "[m1 m2]")
 		shows(t, "the state", attach.StateOf(r.VA()), "attached")
 	})
-	run("A17 the driver no longer knows the recorded node ID", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A17 the driver no longer knows the recorded node ID", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
 		r.Refuse["unpublish m1"] = fixture.StatusError(drivererr.NotFound)
 		fixture.Delete(r.VAs, r.Name)
-		r.Sync(a)
-		r.Sync(a)
+		r.Sync(a) // it falls back to the node ID in the CSINode
+		r.Sync(a) // and does not try m1 again
 		r.Expect("[publish m1 unpublish m1 unpublish m2]", "[m1]")
 		shows(t, "gone", r.VA() == nil, "true")
 	})
-	run("A19 the PV is removed by force, and the attacher restarts", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A19 the PV is removed by force, and the attacher restarts", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		fixture.Remove(r.PVs, r.Volume)
 		fixture.Delete(r.VAs, r.Name)
@@ -138,7 +145,8 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1]", "[]")
 		shows(t, "gone", r.VA() == nil, "true")
 	})
-	run("A21 the writes of the finalizer keep failing", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A21 the writes of the finalizer keep failing", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		a.Attachments = statusOnly{a.Attachments}
 		fails(t, a.Sync(ctx, r.Name), apierrors.IsForbidden)
 		records(t, r.VA().Status.AttachError, "a policy forbids it")
@@ -148,7 +156,8 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, a.Sync(ctx, r.Name), apierrors.IsForbidden)
 		records(t, r.VA().Status.DetachError, "a policy forbids it")
 	})
-	run("A23 a publish is forced on a terminating PV", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("A23 a publish is forced on a terminating PV", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Sync(a)
 		fixture.Delete(r.PVs, r.Volume)
 		before := r.VA().ResourceVersion
@@ -157,14 +166,16 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1]", "[m1]")
 	})
-	run("D8 the driver's error is an API server's NotFound", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("D8 the driver's error is an API server's NotFound", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Err = fixture.ErrorOf(c.Admin.CoreV1().Secrets(fixture.Namespace).Get(ctx, r.Name, metav1.GetOptions{}))
 		wrapsButIsNotGone := func(err error) bool { return errors.Is(err, r.Err) && !preconditions.IsGone(err) }
 		fails(t, a.Sync(ctx, r.Name), wrapsButIsNotGone)
 		fixture.Delete(r.VAs, r.Name)
 		fails(t, a.Sync(ctx, r.Name), wrapsButIsNotGone)
 	})
-	run("the object gets the driver's own text", func(t *testing.T, r *AttachRig, a *attach.Attacher) {
+	run("the object gets the driver's own text", func(t *testing.T, r *AttachRig) {
+		a := r.Attacher()
 		r.Err = errDead
 		fails(t, a.Sync(ctx, r.Name), saying("does not answer"))
 		fixture.Delete(r.VAs, r.Name)
@@ -174,6 +185,7 @@ func Operator(t *testing.T, c Cluster) {
 	})
 }
 
+// records checks that a VolumeAttachment has an error with some text.
 func records(t *testing.T, recorded *storagev1.VolumeError, text string) {
 	t.Helper()
 	if recorded == nil {
@@ -187,7 +199,8 @@ type statusOnly struct{ attach.Client }
 
 func (c statusOnly) Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions, subresources ...string) (*storagev1.VolumeAttachment, error) {
 	if len(subresources) == 0 {
-		return nil, apierrors.NewForbidden(storagev1.Resource("volumeattachments"), name, errors.New("a policy forbids it"))
+		cause := errors.New("a policy forbids it")
+		return nil, apierrors.NewForbidden(storagev1.Resource("volumeattachments"), name, cause)
 	}
 	return c.Client.Patch(ctx, name, pt, data, opts, subresources...)
 }

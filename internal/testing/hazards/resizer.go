@@ -40,55 +40,72 @@ func Resizer(t *testing.T, c Cluster) {
 type runResize func(name string, play func(*testing.T, *ResizeRig))
 
 func expansions(run runResize) {
-	run("a resync brings back a claim that the node has finished", func(t *testing.T, r *ResizeRig) {
+	run("a resync brings back a PVC that the kubelet has finished", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
-		pvc, pv := r.PVC(), r.PV()
+		stalePVC, stalePV := r.PVC(), r.PV()
 		r.NodeStep = true
 		ok(t, r.Expand())
 		ok(t, r.ExpandOnNode(nil))
-		fails(t, r.expand(pvc, pv), preconditions.IsStale)
+		fails(t, r.expand(stalePVC, stalePV), preconditions.IsStale)
 		r.Expect("[2Gi node:2Gi]", "pv=2Gi claim=2Gi")
 	})
-	run("a late answer meets a larger volume", func(t *testing.T, r *ResizeRig) {
+	run("a late response meets a larger PV", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
-		r.DuringCall = func() { ok(t, r.Expand()); r.Request("3Gi"); ok(t, r.Expand()) }
+		r.DuringCall = func() {
+			ok(t, r.Expand()) // another leader finishes 2Gi
+			r.Request("3Gi")
+			ok(t, r.Expand()) // and then 3Gi
+		}
 		fails(t, r.Expand(), preconditions.IsSuperseded)
 		r.Expect("[2Gi 2Gi 3Gi]", "pv=3Gi claim=3Gi")
 	})
-	run("a late infeasible answer meets a finished claim", func(t *testing.T, r *ResizeRig) {
+	run("a late infeasible response meets a finished PVC", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
-		r.Err, r.DuringCall = outOfRange, func() { r.Err = nil; ok(t, r.Expand()) }
+		r.Err = outOfRange
+		r.DuringCall = func() {
+			r.Err = nil
+			ok(t, r.Expand()) // another leader succeeds
+		}
 		fails(t, r.Expand(), preconditions.IsSuperseded)
 		r.Expect("[2Gi 2Gi]", "pv=2Gi claim=2Gi")
 	})
-	run("a late final answer meets a newer attempt", func(t *testing.T, r *ResizeRig) {
+	run("a late final response meets a newer attempt", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
-		r.Err, r.DuringCall = final, func() { r.Err = timeout; fails(t, r.Expand(), ofKind(resize.MayBeRunning)) }
+		r.Err = final
+		r.DuringCall = func() {
+			r.Err = timeout
+			fails(t, r.Expand(), ofKind(resize.MayBeRunning)) // another leader tries
+		}
 		fails(t, r.Expand(), preconditions.IsSuperseded)
 		r.Expect("[2Gi 2Gi]", "pv=1Gi claim=1Gi Resizing")
 	})
 	run("both writes after the call conflict", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
-		r.NodeStep, r.DuringCall = true, func() { r.NodeStep = false; fixture.Touch(r.PVCs, r.PVC()); fixture.Touch(r.PVs, r.PV()) }
+		r.NodeStep = true
+		r.DuringCall = func() {
+			r.NodeStep = false // only the first response has node_expansion_required
+			fixture.Touch(r.PVCs, r.PVC())
+			fixture.Touch(r.PVs, r.PV())
+		}
 		ok(t, r.Expand())
 		ok(t, r.Expand())
 		r.Expect("[2Gi]", "pv=2Gi claim=1Gi FileSystemResizePending Resizing")
-		shows(t, "the volume's record of the node step", r.PV().Annotations, "map[volume.alpha.kubernetes.io/pre-resize-capacity:1Gi]")
+		shows(t, "the PV's annotations", r.PV().Annotations, "map[volume.alpha.kubernetes.io/pre-resize-capacity:1Gi]")
 	})
-	run("the driver forgets a node step that has failed", func(t *testing.T, r *ResizeRig) {
+	run("the driver drops node_expansion_required after NodeExpandVolume failed", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		r.NodeStep = true
 		ok(t, r.Expand())
 		fails(t, r.ExpandOnNode(outOfRange), ofKind(resize.Infeasible))
 		r.NodeStep = false
 		ok(t, r.Expand())
-		shows(t, "the claim's capacity", r.PVC().Status.Capacity.Storage(), "1Gi")
+		shows(t, "the PVC's capacity", r.PVC().Status.Capacity.Storage(), "1Gi")
 		ok(t, r.ExpandOnNode(nil))
 		ok(t, r.Expand())
 		shows(t, "the end", Summary(r.PVC(), r.PV()), "pv=2Gi claim=2Gi")
-		shows(t, "the volume's annotations", r.PV().Annotations, "map[]")
+		shows(t, "the PV's annotations", r.PV().Annotations, "map[]")
 	})
-	run("a stale volume comes with a claim that waits for the node", func(t *testing.T, r *ResizeRig) {
+	run("a stale PV comes with a PVC that waits for NodeExpandVolume", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		stale := r.PV()
 		r.NodeStep = true
@@ -96,7 +113,7 @@ func expansions(run runResize) {
 		ok(t, r.expand(r.PVC(), stale))
 		r.Expect("[2Gi]", "pv=2Gi claim=1Gi FileSystemResizePending Resizing")
 	})
-	run("the request is raised while the node works", func(t *testing.T, r *ResizeRig) {
+	run("the request is raised before NodeExpandVolume", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		r.NodeStep = true
 		ok(t, r.Expand())
@@ -114,7 +131,8 @@ func expansions(run runResize) {
 		r.Expect("[3Gi]", "pv=1Gi claim=1Gi ControllerResizeError")
 	})
 	run("the driver rounds up past the next request", func(t *testing.T, r *ResizeRig) {
-		r.NodeStep, r.Reports = true, "8Gi"
+		r.NodeStep = true
+		r.Reports = "8Gi"
 		for _, size := range []string{"2Gi", "3Gi"} {
 			r.Request(size)
 			ok(t, r.Expand())
@@ -125,6 +143,7 @@ func expansions(run runResize) {
 	})
 }
 
+// recoveries plays the races in which a user lowers the request.
 func recoveries(run runResize) {
 	run("the request is lowered after a final error and a restart", func(t *testing.T, r *ResizeRig) {
 		r.Request("10Gi")
@@ -143,7 +162,7 @@ func recoveries(run runResize) {
 		fails(t, r.Expand(), ofKind(resize.MayBeRunning))
 		r.Request("5Gi")
 		r.Err = outOfRange
-		fails(t, r.Expand(), ofKind(resize.Infeasible))
+		fails(t, r.Expand(), ofKind(resize.Infeasible)) // 10Gi may still be running, so it is sent again
 		r.Err = nil
 		ok(t, r.Expand())
 		r.Expect("[10Gi 10Gi 10Gi 5Gi]", "pv=5Gi claim=5Gi")

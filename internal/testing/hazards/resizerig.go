@@ -18,7 +18,7 @@ import (
 	"github.com/csistate/csistate/resize"
 )
 
-// A ResizeRig is a bound 1Gi claim and a backend.
+// A ResizeRig is a bound 1Gi PVC and a backend.
 type ResizeRig struct {
 	Cluster
 	T       *testing.T
@@ -27,30 +27,40 @@ type ResizeRig struct {
 	PVs     typedcorev1.PersistentVolumeInterface
 	Resizer resize.Resizer
 
-	// Calls is what the driver was asked. It answers with Err, or with NodeStep and Reports.
+	// Calls is what the driver was asked. It responds with Err, or with NodeStep and Reports.
 	Calls    []string
 	Err      error
-	NodeStep bool
-	Reports  string // the size; empty for the one that was asked
-	// DuringCall runs once, before the next answer.
+	NodeStep bool   // node_expansion_required
+	Reports  string // capacity_bytes; empty for the size that was requested
+	// DuringCall runs once, before the next response.
 	DuringCall func()
 }
 
 // NewResizeRig creates the objects.
 func NewResizeRig(t *testing.T, c Cluster) *ResizeRig {
-	r := &ResizeRig{Cluster: c, T: t, Name: nameFor(t), PVCs: c.Admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), PVs: c.Admin.CoreV1().PersistentVolumes()}
+	r := &ResizeRig{
+		Cluster: c,
+		T:       t,
+		Name:    nameFor(t),
+		PVCs:    c.Admin.CoreV1().PersistentVolumeClaims(fixture.Namespace),
+		PVs:     c.Admin.CoreV1().PersistentVolumes(),
+	}
 	fixture.BoundClaim(c.Admin, r.Name)
 	r.Resizer = resize.Resizer{
-		Driver: fixture.Driver, Timeout: time.Minute,
+		Driver:      fixture.Driver,
+		Timeout:     time.Minute,
 		CachedClass: fixture.Live(t.Context(), c.Admin.StorageV1().VolumeAttributesClasses()),
 		ExpandVolume: func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
-			size, nodeStep, err := a.Size, r.NodeStep, r.Err
+			// The response is chosen before DuringCall, which may set up another call.
+			nodeExpansionRequired := r.NodeStep
+			err := r.Err
+			size := a.Size
 			if r.Reports != "" {
 				size = resource.MustParse(r.Reports)
 			}
 			r.Calls = append(r.Calls, a.Size.String())
 			once(&r.DuringCall)
-			return size, nodeStep, err
+			return size, nodeExpansionRequired, err
 		},
 		ModifyVolume: func(_ context.Context, _ resize.Attempt, parameters map[string]string) error {
 			err := r.Err
@@ -63,7 +73,10 @@ func NewResizeRig(t *testing.T, c Cluster) *ResizeRig {
 }
 
 // NodeOnly makes the driver one that has no ControllerExpandVolume.
-func (r *ResizeRig) NodeOnly() { r.Resizer.ExpandVolume, r.Resizer.NodeOnly = nil, true }
+func (r *ResizeRig) NodeOnly() {
+	r.Resizer.ExpandVolume = nil
+	r.Resizer.NodeOnly = true
+}
 
 // ReadWriteMany gives the rig another PVC, with that access mode.
 func (r *ResizeRig) ReadWriteMany() {
@@ -73,10 +86,10 @@ func (r *ResizeRig) ReadWriteMany() {
 	})
 }
 
-// PVC returns the live claim.
+// PVC returns the live PVC.
 func (r *ResizeRig) PVC() *corev1.PersistentVolumeClaim { return fixture.Get(r.PVCs, r.Name) }
 
-// PV returns the live volume.
+// PV returns the live PV.
 func (r *ResizeRig) PV() *corev1.PersistentVolume { return fixture.Get(r.PVs, r.Name) }
 
 // Request asks for a size.
@@ -90,7 +103,11 @@ func (r *ResizeRig) RequestClass(tier string) {
 
 func (r *ResizeRig) createClass(tier string) {
 	classes := r.Admin.StorageV1().VolumeAttributesClasses()
-	class := &storagev1.VolumeAttributesClass{ObjectMeta: fixture.Named(r.Name + "-" + tier), DriverName: fixture.Driver, Parameters: map[string]string{"tier": tier}}
+	class := &storagev1.VolumeAttributesClass{
+		ObjectMeta: fixture.Named(r.Name + "-" + tier),
+		DriverName: fixture.Driver,
+		Parameters: map[string]string{"tier": tier},
+	}
 	if fixture.Get(classes, class.Name) == nil {
 		fixture.Must(classes.Create(r.T.Context(), class, metav1.CreateOptions{}))
 	}
@@ -100,23 +117,26 @@ func (r *ResizeRig) createClass(tier string) {
 func (r *ResizeRig) Expand() error { return r.expand(r.PVC(), r.PV()) }
 
 func (r *ResizeRig) expand(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
-	core := r.Subject.CoreV1()
-	return fixture.ErrorOf(r.Resizer.Expand(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), pvc, pv))
+	pvcs := r.Subject.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+	pvs := r.Subject.CoreV1().PersistentVolumes()
+	return fixture.ErrorOf(r.Resizer.Expand(r.T.Context(), pvcs, pvs, pvc, pv))
 }
 
 // Modify makes one pass on live objects.
 func (r *ResizeRig) Modify() error {
-	core := r.Subject.CoreV1()
-	return fixture.ErrorOf(r.Resizer.Modify(r.T.Context(), core.PersistentVolumeClaims(fixture.Namespace), core.PersistentVolumes(), r.PVC(), r.PV()))
+	pvcs := r.Subject.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+	pvs := r.Subject.CoreV1().PersistentVolumes()
+	return fixture.ErrorOf(r.Resizer.Modify(r.T.Context(), pvcs, pvs, r.PVC(), r.PV()))
 }
 
-// ExpandOnNode plays a kubelet whose driver gives this answer.
-func (r *ResizeRig) ExpandOnNode(answer error) error {
-	return fixture.ErrorOf(resize.ExpandOnNode(r.T.Context(), r.PVCs, r.PVC(), r.PV(), time.Minute, func(_ context.Context, size resource.Quantity) error {
+// ExpandOnNode plays a kubelet whose NodeExpandVolume returns err.
+func (r *ResizeRig) ExpandOnNode(err error) error {
+	nodeExpandVolume := func(_ context.Context, size resource.Quantity) error {
 		r.Calls = append(r.Calls, "node:"+size.String())
 		once(&r.DuringCall)
-		return answer
-	}))
+		return err
+	}
+	return fixture.ErrorOf(resize.ExpandOnNode(r.T.Context(), r.PVCs, r.PVC(), r.PV(), time.Minute, nodeExpandVolume))
 }
 
 // Expect checks the calls so far, and the objects as Summary gives them.

@@ -31,17 +31,19 @@ func sharedOnAnyVersion(run runResize) {
 			}
 		}
 		r.Request("2Gi")
-		r.NodeStep, r.DuringCall = true, edit("3Gi")
+		r.NodeStep = true
+		r.DuringCall = edit("3Gi")
 		ok(t, r.Expand())
 		r.DuringCall = edit("4Gi")
 		ok(t, r.ExpandOnNode(nil))
 		r.Expect("[2Gi node:2Gi]", "pv=2Gi claim=2Gi")
 
-		r.Err, r.DuringCall = final, edit("5Gi")
+		r.Err = final
+		r.DuringCall = edit("5Gi")
 		fails(t, r.Expand(), ofKind(resize.Final))
 		r.Expect("[2Gi node:2Gi 4Gi]", "pv=2Gi claim=2Gi ControllerResizeError")
 	})
-	run("P2 the driver answers with a size that cannot be stored", func(t *testing.T, r *ResizeRig) {
+	run("P2 the driver responds with a size that cannot be stored", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		r.Reports = "1000E"
 		fails(t, r.Expand(), saying("more than a volume can have"))
@@ -58,7 +60,7 @@ func shared(run runResize) {
 		fixture.Patch(r.PVCs, r.Name, UpstreamRetriesAModification, "status")
 		r.RequestClass("silver")
 		r.Err = nil
-		ok(t, r.Modify())
+		ok(t, r.Modify()) // upstream's call may still be running, so gold is finished first
 		ok(t, r.Modify())
 		r.Expect("[gold gold silver]", "pv=1Gi claim=1Gi silver silver")
 	})
@@ -72,7 +74,7 @@ func shared(run runResize) {
 		ok(t, r.ExpandOnNode(nil))
 		r.Expect("[node:100Gi node:20Gi]", "pv=20Gi claim=20Gi")
 	})
-	run("R14 the node fails after the request was lowered", func(t *testing.T, r *ResizeRig) {
+	run("R14 NodeExpandVolume fails after the request was lowered", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
 		r.Request("100Gi")
 		ok(t, r.Expand())
@@ -131,13 +133,14 @@ func shared(run runResize) {
 		r.Expect("[2Gi node:2Gi node:2Gi node:2Gi node:2Gi]", "pv=2Gi claim=2Gi")
 		shows(t, "the resourceVersion", r.PVC().ResourceVersion, finished)
 
-		r.Calls, r.NodeStep = nil, false
+		r.Calls = nil
+		r.NodeStep = false
 		r.Request("3Gi")
 		ok(t, r.Expand())
 		ok(t, r.ExpandOnNode(nil))
 		r.Expect("[3Gi]", "pv=3Gi claim=3Gi")
 	})
-	run("R19 the node keeps failing at a size that is no longer wanted", func(t *testing.T, r *ResizeRig) {
+	run("R19 NodeExpandVolume keeps failing at a size that is no longer wanted", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
 		r.Request("100Gi")
 		ok(t, r.Expand())
