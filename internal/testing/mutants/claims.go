@@ -72,7 +72,7 @@ func releaseGuards() []mutant {
 func watcherGuards() []mutant {
 	return []mutant{
 		swap("the sweep at start", "claims/term.go", "t.sweep(ctx);", "error(nil);"),
-		cut("subscribing before the sweep", "claims/term.go", "\t<-tried\n"),
+		cut("subscribing before the sweep", "claims/term.go", "<-tried"),
 		swap("a release's backoff", "claims/look.go", "Add(t.backoff.When(volume))", "Add(time.Second)"),
 		swap("only a changed claim is checked", "claims/look.go", "return todo.sweep", "return true"),
 		cut("a mounted volume is looked at again", "claims/look.go", " || it.inUse"),
