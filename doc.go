@@ -3,9 +3,9 @@
 //
 // This package is only documentation. The others can be adopted one at a time:
 //
-//   - [github.com/csistate/csistate/csinode] registers a driver on a CSINode that will not be collected.
+//   - [github.com/csistate/csistate/csinode] keeps a driver's registration from the garbage collector.
 //   - [github.com/csistate/csistate/attach] carries a VolumeAttachment through its life.
-//   - [github.com/csistate/csistate/resize] expands and modifies a claim's volume.
+//   - [github.com/csistate/csistate/resize] expands and modifies a PVC's volume.
 //   - [github.com/csistate/csistate/claims] is a ledger of who uses a volume, which survives a change of leader.
 //   - [github.com/csistate/csistate/preconditions] builds the guarded requests and driver calls under all of them.
 //   - [github.com/csistate/csistate/preconditions/fakeapi] is an in-memory API server for tests.

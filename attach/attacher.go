@@ -32,7 +32,7 @@ type Attacher struct {
 	CachedCSINode    func(name string) (*storagev1.CSINode, error)
 	// CachedAttachmentsOf returns the VolumeAttachments that name a PersistentVolume, from the same
 	// cache as CachedAttachment. It may return others too. [Attacher.ReleasePV] needs it. Without
-	// it, an unpublish takes account only of those other VolumeAttachments that have had a sync.
+	// it, an unpublish takes account only of the VolumeAttachments that have been reconciled.
 	CachedAttachmentsOf func(pv string) ([]*storagev1.VolumeAttachment, error)
 
 	// Translate, if set, returns the CSI form of a migrated in-tree volume, and any other volume as
@@ -46,12 +46,13 @@ type Attacher struct {
 	PreparePublish   func(ctx context.Context, va *storagev1.VolumeAttachment, volume *corev1.PersistentVolumeSpec, nodeID string) (PublishFunc, error)
 	PrepareUnpublish func(ctx context.Context, va *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string) (UnpublishFunc, error)
 
-	// Publish and Unpublish stand in for those two, where there is nothing to prepare. Leave all
-	// four nil for a driver that has no ControllerPublishVolume.
+	// Publish and Unpublish are for a driver that needs no Secret. Prefer PreparePublish and
+	// PrepareUnpublish for any other: time spent here counts against Timeout. Leave all four nil for a
+	// driver without the PUBLISH_UNPUBLISH_VOLUME capability.
 	Publish   func(ctx context.Context, volume *corev1.PersistentVolumeSpec, nodeID string) (metadata map[string]string, err error)
 	Unpublish func(ctx context.Context, volume *corev1.CSIPersistentVolumeSource, nodeID string) error
 
-	// Timeout and Term, which may be nil, are those of each [preconditions.Call].
+	// Timeout and Term are those of each [preconditions.Call]. Term may be nil.
 	Timeout time.Duration
 	Term    *preconditions.Term
 
@@ -85,7 +86,8 @@ func (a *Attacher) Reconcile(ctx context.Context, name string) (Result, error) {
 	return a.sync(ctx, name, request{})
 }
 
-// Sync is [Attacher.Reconcile] without its result, so its caller does not learn when a follow-up is due.
+// Sync is [Attacher.Reconcile] without its result. Prefer Reconcile, which says when a follow-up is due
+// and which node IDs were given up on.
 func (a *Attacher) Sync(ctx context.Context, name string) error {
 	_, err := a.Reconcile(ctx, name)
 	return err
@@ -101,7 +103,7 @@ func (a *Attacher) ForcePublish(ctx context.Context, name string) (Result, error
 	return a.sync(ctx, name, request{forcePublish: true})
 }
 
-// Republish is [Attacher.ForcePublish] without its result.
+// Republish is [Attacher.ForcePublish] without its result. Prefer ForcePublish.
 func (a *Attacher) Republish(ctx context.Context, name string) error {
 	_, err := a.ForcePublish(ctx, name)
 	return err
@@ -118,7 +120,8 @@ func (a *Attacher) ForceUnpublish(ctx context.Context, va *storagev1.VolumeAttac
 		return Result{}, err
 	}
 	if va.Spec.Attacher != a.Driver {
-		return Result{}, fmt.Errorf("%s belongs to the driver %q, not %q", object.Describe(va), va.Spec.Attacher, a.Driver)
+		owner := va.Spec.Attacher
+		return Result{}, fmt.Errorf("%s belongs to the driver %q, not %q", object.Describe(va), owner, a.Driver)
 	}
 	return a.sync(ctx, va.Name, request{forceUnpublish: va})
 }

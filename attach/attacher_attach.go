@@ -30,19 +30,23 @@ func BeginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 	if volume == nil || volume.VolumeHandle == "" {
 		return nil, fmt.Errorf("attach %s: the volume has no CSI handle", object.Describe(va))
 	}
-	return beginPublish(ctx, vas, va, nodeID, recordOf(volume, append(recordedNodeIDs(va), nodeID), wasAttached(va)))
+	nodeIDs := append(recordedNodeIDs(va), nodeID)
+	return beginPublish(ctx, vas, va, nodeID, recordOf(volume, nodeIDs, wasAttached(va)))
 }
 
 // BeginAttach is [BeginPublish] without the record of the volume and of earlier node IDs. So it refuses
-// a va that still needs an unpublish from another node ID.
+// a va that still needs an unpublish from another node ID. Prefer BeginPublish, after which a detach
+// also works if the PersistentVolume is gone.
 //
 // RBAC: patch on volumeattachments.
 func BeginAttach(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, nodeID string) (*storagev1.VolumeAttachment, error) {
 	if err := object.Check(va); err != nil {
 		return nil, err
 	}
-	if recorded := RecordedNodeID(va); wanted(va) && recorded != "" && nodeID != "" && recorded != nodeID {
-		return nil, fmt.Errorf("attach %s to %q: it still owes an unpublish from %q", object.Describe(va), nodeID, recorded)
+	recorded := RecordedNodeID(va)
+	if wanted(va) && recorded != "" && nodeID != "" && recorded != nodeID {
+		return nil, fmt.Errorf("attach %s to %q: it still owes an unpublish from %q",
+			object.Describe(va), nodeID, recorded)
 	}
 	return beginPublish(ctx, vas, va, nodeID, nil)
 }
@@ -56,7 +60,7 @@ func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 		return nil, superseded(va, "it is being deleted")
 	}
 	updated := va.DeepCopy()
-	if !owesUnpublish(va) {
+	if !hasFinalizer(va) {
 		updated.Finalizers = append(updated.Finalizers, Finalizer(va.Spec.Attacher))
 	}
 	metav1.SetMetaDataAnnotation(&updated.ObjectMeta, nodeIDAnnotation, nodeID)
@@ -70,7 +74,7 @@ func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 	switch {
 	case err != nil:
 		return nil, err
-	case !owesUnpublish(written):
+	case !hasFinalizer(written):
 		return nil, object.Undone(va, "the finalizer "+Finalizer(va.Spec.Attacher))
 	case RecordedNodeID(written) != nodeID:
 		return nil, object.Undone(va, "the annotation "+nodeIDAnnotation)
@@ -80,8 +84,8 @@ func beginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.Volu
 
 // FinishAttach records a successful publish on the copy that [BeginPublish] returned. It replaces
 // the attachment metadata whole and clears both errors. It reapplies after an unrelated edit. If
-// the error is gone, replaced or superseded, the publish may be on no record and need rolling back,
-// as [Attacher.Reconcile] does.
+// the error is gone, replaced or superseded, it may be that no VolumeAttachment records the publish.
+// [Attacher.Reconcile] rolls such a publish back.
 //
 // RBAC: get on volumeattachments; patch on volumeattachments/status.
 func FinishAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttachment, metadata map[string]string) (*storagev1.VolumeAttachment, error) {
@@ -91,7 +95,8 @@ func FinishAttach(ctx context.Context, vas Client, begun *storagev1.VolumeAttach
 		size += len(key) + len(value)
 	}
 	if size > maxMetadata {
-		return nil, fmt.Errorf("%s: %w: %d bytes, and the server takes %d", object.Describe(begun), ErrMetadataTooLarge, size, maxMetadata)
+		return nil, fmt.Errorf("%s: %w: %d bytes, and the server takes %d",
+			object.Describe(begun), ErrMetadataTooLarge, size, maxMetadata)
 	}
 	written, err := recordStatus(ctx, vas, begun, func(va *storagev1.VolumeAttachment) error {
 		if err := sameAttach(begun, va); err != nil {
@@ -137,7 +142,7 @@ func sameAttach(begun, va *storagev1.VolumeAttachment) error {
 	switch {
 	case va.DeletionTimestamp != nil:
 		return superseded(va, "it is being deleted")
-	case owesUnpublish(va) != owesUnpublish(begun), RecordedNodeID(va) != RecordedNodeID(begun):
+	case hasFinalizer(va) != hasFinalizer(begun), RecordedNodeID(va) != RecordedNodeID(begun):
 		return superseded(va, "its finalizer or node ID has changed")
 	case va.Status.DetachError != nil && !equality.Semantic.DeepEqual(va.Status.DetachError, begun.Status.DetachError):
 		return superseded(va, "an unpublish has been tried since")

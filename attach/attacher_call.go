@@ -13,8 +13,11 @@ type stage int
 const (
 	// withheld is a call that a conflict, a deadline or the term stopped. The object gets no error.
 	withheld stage = iota
+	// unprepared is a call whose Prepare failed, such as for a missing Secret.
 	unprepared
+	// unauthorized is a call whose authorising request failed for another reason than a conflict.
 	unauthorized
+	// sent is a call that reached the driver's client.
 	sent
 )
 
@@ -22,7 +25,7 @@ var errClash = errors.New("a call for another VolumeAttachment of the volume is 
 
 // call makes a plan's call to the driver, and adds it to the result if it was sent.
 func (s *syncer) call(ctx context.Context, p plan, call preconditions.Call) (stage, error) {
-	reached, step := withheld, p.Step
+	reached := withheld
 	err := preconditions.Call{
 		Timeout: call.Timeout,
 		Term:    s.a.Term,
@@ -45,6 +48,7 @@ func (s *syncer) call(ctx context.Context, p plan, call preconditions.Call) (sta
 		},
 		Send: func(ctx context.Context) error {
 			reached = sent
+			step := p.Step
 			step.Err = call.Send(ctx)
 			s.result.Steps = append(s.result.Steps, step)
 			return step.Err

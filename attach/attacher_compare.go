@@ -15,7 +15,8 @@ import (
 //  2. lingering are terminating without the finalizer, and either say detached but are listed, or say
 //     attached but are not. Pass each to [Attacher.ForceUnpublish].
 //
-// One whose finalizer an operator has removed says attached and is listed, so it is left alone.
+// A terminating VolumeAttachment whose finalizer an operator has removed says attached and is listed, so
+// it is in neither.
 func Compare(vas []*storagev1.VolumeAttachment, published map[string][]string,
 	locate func(*storagev1.VolumeAttachment) (handle, nodeID string),
 ) (lost, lingering []*storagev1.VolumeAttachment) {
@@ -31,7 +32,7 @@ func Compare(vas []*storagev1.VolumeAttachment, published map[string][]string,
 			if va.Status.Attached && nodeID != "" && !listed(nodeID) {
 				lost = append(lost, va)
 			}
-		case !owesUnpublish(va):
+		case !hasFinalizer(va):
 			ids := distinct(append(nodeIDsOn(va), nodeID))
 			if len(ids) > 0 && va.Status.Attached != slices.ContainsFunc(ids, listed) {
 				lingering = append(lingering, va)

@@ -11,8 +11,8 @@ import (
 )
 
 // BeginDetach authorises an unpublish: it confirms with one live read that this very object is
-// terminating and still owes one. Unpublish only if it succeeds, and from the [RecordedNodeID] of
-// its result. Otherwise the error is gone, replaced or superseded.
+// terminating and still has the finalizer. Unpublish only if it succeeds, and from the
+// [RecordedNodeID] of its result. Otherwise the error is gone, replaced or superseded.
 //
 // RBAC: get on volumeattachments.
 func BeginDetach(ctx context.Context, vas preconditions.Getter[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment) (*storagev1.VolumeAttachment, error) {
@@ -22,7 +22,7 @@ func BeginDetach(ctx context.Context, vas preconditions.Getter[*storagev1.Volume
 		return nil, err
 	case live.DeletionTimestamp == nil:
 		return nil, superseded(va, "it is not being deleted")
-	case !owesUnpublish(live):
+	case !hasFinalizer(live):
 		return nil, superseded(va, "it is already detached")
 	}
 	return live, nil
@@ -41,9 +41,10 @@ func FinishDetach(ctx context.Context, vas Client, begun *storagev1.VolumeAttach
 		return nil, fmt.Errorf("finish the detach of %s: it is not being deleted", object.Describe(begun))
 	}
 	va := begun
-	if owesUnpublish(va) {
+	if hasFinalizer(va) {
 		var err error
-		if va, err = preconditions.RemoveFinalizer(ctx, vas, va, Finalizer(va.Spec.Attacher)); err != nil {
+		va, err = preconditions.RemoveFinalizer(ctx, vas, va, Finalizer(va.Spec.Attacher))
+		if err != nil {
 			return nil, err
 		}
 	}

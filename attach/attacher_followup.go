@@ -15,8 +15,8 @@ func (a *Attacher) followUps() []time.Duration {
 // repeats are the times at which a call is still to be repeated, in order.
 type repeats []time.Time
 
-// repeatsOf returns the repeats of a call that was sent at a time and has just succeeded. late is
-// when the opposite call last ended without a final answer.
+// repeatsOf returns the follow-ups of a call that has just succeeded. sent is when it was sent, and late
+// is when the opposite call last ended without a final answer.
 func repeatsOf(sent, late time.Time, followUps []time.Duration) (r repeats) {
 	if sent.Sub(late) > lateWindow {
 		return nil
@@ -30,7 +30,7 @@ func repeatsOf(sent, late time.Time, followUps []time.Duration) (r repeats) {
 
 func (r repeats) due(now time.Time) bool { return len(r) > 0 && !now.Before(r[0]) }
 
-// after returns the repeats that are left when one call has served all that were due at a time.
+// after returns the repeats that are later than made. One call serves all that were due by then.
 func (r repeats) after(made time.Time) repeats {
 	for r.due(made) {
 		r = r[1:]
@@ -38,8 +38,8 @@ func (r repeats) after(made time.Time) repeats {
 	return r
 }
 
-// stillWorthMaking returns r, unless even its last repeat is long overdue.
-func (r repeats) stillWorthMaking(now time.Time) repeats {
+// unexpired returns r, or nil if even its last repeat is more than lateWindow overdue.
+func (r repeats) unexpired(now time.Time) repeats {
 	if len(r) > 0 && now.Sub(r[len(r)-1]) > lateWindow {
 		return nil
 	}

@@ -24,7 +24,8 @@ type target struct {
 	nodeErr error // why there is no nodeID
 }
 
-// target reads the caches. The volume that was published is the one on va's record, or else remembered.
+// target reads the caches. The volume that was published is the one in va's annotation or, failing that,
+// remembered. A PersistentVolume that now has another handle is an error.
 func (a *Attacher) target(va *storagev1.VolumeAttachment, remembered *corev1.CSIPersistentVolumeSource) (t target) {
 	t.nodeID, t.nodeErr = a.nodeID(va)
 	recorded, _ := RecordedPublish(va)
@@ -33,7 +34,8 @@ func (a *Attacher) target(va *storagev1.VolumeAttachment, remembered *corev1.CSI
 	switch {
 	case t.volumeErr != nil:
 	case t.source != nil && t.source.VolumeHandle != t.spec.CSI.VolumeHandle:
-		t.volumeErr = fmt.Errorf("the volume's handle is now %q, not %q", t.spec.CSI.VolumeHandle, t.source.VolumeHandle)
+		present, published := t.spec.CSI.VolumeHandle, t.source.VolumeHandle
+		t.volumeErr = fmt.Errorf("the volume's handle is now %q, not %q", present, published)
 		t.spec = nil
 	default:
 		t.source = t.spec.CSI

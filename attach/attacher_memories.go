@@ -26,7 +26,7 @@ type entry struct {
 	taken        bool
 	cached       bool // whether the cache had the object at the last sync
 
-	shown   others // what this entry adds to the others' view
+	shown   others // what the syncs of the volume's other VolumeAttachments see of this one
 	needsPV string // the PersistentVolume that an unfinished attach or detach reads
 	sending Step   // the call that is under way
 }
@@ -52,7 +52,8 @@ func (ms *memories) take(name string) *entry {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if ms.byName == nil {
-		ms.byName, ms.byHandle = map[string]*entry{}, map[string][]*entry{}
+		ms.byName = map[string]*entry{}
+		ms.byHandle = map[string][]*entry{}
 	}
 	if ms.byName[name] == nil {
 		ms.byName[name] = &entry{name: name}
@@ -65,33 +66,35 @@ func (ms *memories) take(name string) *entry {
 	return e
 }
 
-// putBack ends a sync. Now and then it also drops the names that no sync has come back for.
+// putBack ends a sync. Once in each lateWindow it also drops the expired entries of other names.
 func (ms *memories) putBack(e *entry, cached bool, now time.Time) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	e.taken, e.cached, e.sending = false, cached, Step{}
-	ms.dropIfSpent(e, now)
+	e.taken = false
+	e.cached = cached
+	e.sending = Step{}
+	ms.dropIfExpired(e, now)
 	if now.Sub(ms.swept) > lateWindow {
 		ms.swept = now
 		for _, e := range ms.byName {
-			ms.dropIfSpent(e, now)
+			ms.dropIfExpired(e, now)
 		}
 	}
 }
 
-func (ms *memories) dropIfSpent(e *entry, now time.Time) {
+func (ms *memories) dropIfExpired(e *entry, now time.Time) {
 	if e.taken || e.cached {
 		return
 	}
-	e.tidy(now)
-	if e.spent(now) {
-		ms.file(e, "")
+	e.prune(now)
+	if e.expired(now) {
+		ms.index(e, "")
 		delete(ms.byName, e.name)
 	}
 }
 
-// file moves e to the list of a volume handle, or to none.
-func (ms *memories) file(e *entry, handle string) {
+// index moves e to the list of a volume handle, or to none if handle is empty.
+func (ms *memories) index(e *entry, handle string) {
 	if e.handle == handle {
 		return
 	}
@@ -110,15 +113,18 @@ func (ms *memories) show(e *entry, va *storagev1.VolumeAttachment) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if e.source != nil {
-		ms.file(e, e.source.VolumeHandle)
+		ms.index(e, e.source.VolumeHandle)
 	}
-	e.shown, e.needsPV, e.sending = others{lateUnpublish: e.lateUnpublish}, "", Step{}
+	e.sending = Step{}
+	e.shown = others{lateUnpublish: e.lateUnpublish}
 	e.shown.add(va)
-	if va != nil && owesUnpublish(va) && va.UID != e.finished {
+	e.needsPV = ""
+	if va != nil && hasFinalizer(va) && va.UID != e.finished {
 		e.needsPV = ptr.Deref(va.Spec.Source.PersistentVolumeName, "")
 	}
 }
 
+// othersOf sums up what the other entries of e's volume show.
 func (ms *memories) othersOf(e *entry) (all others) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
@@ -135,7 +141,7 @@ func (ms *memories) othersOf(e *entry) (all others) {
 	return all
 }
 
-// begin reports whether e's call may be sent, and keeps out those that clash with it until the next show.
+// begin reports whether e's call may be sent. If so, it blocks the calls that clash with it until the next show.
 func (ms *memories) begin(e *entry, call plan) bool {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()

@@ -13,24 +13,24 @@ import (
 // server ends every request within a minute.
 const raceWindow = time.Minute
 
-// maxFailures bounds the unpublishes from a node ID that nothing but this process insists on.
+// maxFailures bounds the retries of an unpublish that no VolumeAttachment depends on.
 const maxFailures = 10
 
-// patience bounds the time that a detach spends on a failing node ID when the node has another.
-const patience = 5 * time.Minute
+// maxFailingTime bounds the time that a detach spends on a failing node ID when the node has another.
+const maxFailingTime = 5 * time.Minute
 
 // A memory is what this process remembers under one VolumeAttachment name, across its UIDs.
 type memory struct {
 	va     *storagev1.VolumeAttachment // the last copy, which stays when the object goes
-	term   uint64                      // in which that copy was seen
+	term   uint64                      // the term in which that copy was seen
 	source *corev1.CSIPersistentVolumeSource
 	nodes  []*nodeMemory
 
-	attached      types.UID // the last object that was seen to say so
+	attached      types.UID // the last object that was seen with status.attached
 	finished      types.UID // an object that a cache may show as terminating though it is detached
-	raceEnds      time.Time // of a delete with the last write of the finalizer
+	raceEnds      time.Time // until when a delete may have raced the last write of the finalizer
 	lateUnpublish time.Time // when an unpublish last ended without a final answer
-	publishAgain  repeats
+	publishAgain  repeats   // the follow-ups of the last publish
 }
 
 // A nodeMemory is the part of a memory that concerns one node ID.
@@ -39,11 +39,11 @@ type nodeMemory struct {
 	// pending is why the volume must be unpublished from this ID if no VolumeAttachment is wanted.
 	// Wanted stands for a publish that was reported as attached, which only a racing delete undoes.
 	pending        Reason
-	failures       int       // of unpublishes, in a row
+	failures       int       // how many unpublishes have failed in a row
 	failingSince   time.Time // when the first of those began
 	latePublish    time.Time // when a publish last ended without a final answer
-	unpublishAgain repeats
-	undoneFor      Reason // of the unpublish that those repeat
+	unpublishAgain repeats   // the follow-ups of the last unpublish
+	undoneFor      Reason    // the reason for that unpublish
 }
 
 // node returns the memory of a node ID, which it adds if there is none.
@@ -61,16 +61,16 @@ func (m *memory) exhausted(id string) bool {
 	return slices.ContainsFunc(m.nodes, func(n *nodeMemory) bool { return n.id == id && n.failures >= maxFailures })
 }
 
-// outlasted reports whether unpublishing from a node ID has been failing for too long.
-func (m *memory) outlasted(id string, now time.Time) bool {
+// failedTooLong reports whether unpublishing from a node ID has been failing for too long.
+func (m *memory) failedTooLong(id string, now time.Time) bool {
 	return slices.ContainsFunc(m.nodes, func(n *nodeMemory) bool {
-		return n.id == id && n.failures > 0 && now.Sub(n.failingSince) >= patience
+		return n.id == id && n.failures > 0 && now.Sub(n.failingSince) >= maxFailingTime
 	})
 }
 
 // sourceOf returns the volume that was remembered for this very object, once it has the finalizer.
 func (m *memory) sourceOf(va *storagev1.VolumeAttachment) *corev1.CSIPersistentVolumeSource {
-	if m.va == nil || m.va.UID != va.UID || !owesUnpublish(m.va) {
+	if m.va == nil || m.va.UID != va.UID || !hasFinalizer(m.va) {
 		return nil
 	}
 	return m.source
@@ -85,15 +85,15 @@ func (m *memory) pendingIDs() (ids []string) {
 	return ids
 }
 
-// see takes note of the object that now has the name, or nil, in a term, or zero. It returns the
-// node IDs that are given up on. For each pending node ID:
+// observe records the object that now has the name, or nil. term is the present one, or zero. It returns
+// the node IDs that are given up on. For each pending node ID:
 //
 //  1. A wanted object that says attached takes it over, or ends it if it does not record that ID.
 //  2. If it was reported as attached, and that object is now terminating or has lost its finalizer,
 //     the object or an operator decides.
 //  3. If it was reported as attached and that object is gone, it is unpublished only if a racing
 //     delete is the likely cause. Otherwise an operator may have removed the finalizer: it is given up on.
-func (m *memory) see(va *storagev1.VolumeAttachment, term uint64, now time.Time) (givenUp []string) {
+func (m *memory) observe(va *storagev1.VolumeAttachment, term uint64, now time.Time) (givenUp []string) {
 	same := va != nil && m.va != nil && va.UID == m.va.UID
 	for _, n := range m.nodes {
 		switch {
@@ -123,7 +123,7 @@ func (m *memory) see(va *storagev1.VolumeAttachment, term uint64, now time.Time)
 	}
 	newLeader := !same || term != 0 && m.term != 0 && term != m.term
 	if newLeader && StateOf(va) == Uncertain {
-		m.suspect(va, now)
+		m.assumeLateCall(va, now)
 	}
 	if term != 0 {
 		m.term = term
@@ -137,8 +137,8 @@ func (m *memory) see(va *storagev1.VolumeAttachment, term uint64, now time.Time)
 	return givenUp
 }
 
-// suspect takes it that a previous leader's last call for an uncertain va is still on its way.
-func (m *memory) suspect(va *storagev1.VolumeAttachment, now time.Time) {
+// assumeLateCall assumes that a previous leader's last call for an uncertain va may still land.
+func (m *memory) assumeLateCall(va *storagev1.VolumeAttachment, now time.Time) {
 	if !wanted(va) || va.Status.DetachError != nil {
 		m.lateUnpublish = now
 	}
@@ -147,17 +147,17 @@ func (m *memory) suspect(va *storagev1.VolumeAttachment, now time.Time) {
 	}
 }
 
-// tidy drops what no longer matters: a follow-up that has failed for ten minutes, for one.
-func (m *memory) tidy(now time.Time) {
-	m.publishAgain = m.publishAgain.stillWorthMaking(now)
+// prune drops the follow-ups that have expired, and the node IDs with nothing left to do.
+func (m *memory) prune(now time.Time) {
+	m.publishAgain = m.publishAgain.unexpired(now)
 	m.nodes = slices.DeleteFunc(m.nodes, func(n *nodeMemory) bool {
-		n.unpublishAgain = n.unpublishAgain.stillWorthMaking(now)
+		n.unpublishAgain = n.unpublishAgain.unexpired(now)
 		return n.pending == "" && n.failures == 0 && len(n.unpublishAgain) == 0 && now.Sub(n.latePublish) > lateWindow
 	})
 }
 
-// spent reports whether m is of no use once its object is gone.
-func (m *memory) spent(now time.Time) bool {
+// expired reports whether m can be dropped once its object is gone.
+func (m *memory) expired(now time.Time) bool {
 	return len(m.nodes) == 0 && now.Sub(m.lateUnpublish) > lateWindow
 }
 

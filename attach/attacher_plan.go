@@ -14,7 +14,7 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// facts are all that the choice of the next step rests on.
+// facts are the inputs of plan.
 type facts struct {
 	va *storagev1.VolumeAttachment // nil if no object has the name
 	target
@@ -35,7 +35,7 @@ type request struct {
 // progress is what this sync has done so far.
 type progress struct {
 	publishes   int
-	attachErr   error            // of the last publish, or of the write after it
+	attachErr   error            // the error of the last publish, or of the write after it
 	unpublished map[string]error // the outcome for each node ID that was tried
 
 	attachOver, detachOver bool // whether the outcome is on the object, or no longer belongs there
@@ -44,12 +44,12 @@ type progress struct {
 // A plan is the next step or, without an Action, the end of the sync.
 type plan struct {
 	Step
-	earlier bool // whether this unpublish is for a node's earlier ID, and so must hold up no detach
+	earlier bool // whether this unpublish is for a node's earlier ID, and so must not block a detach
 	again   bool // whether it was tried before, and no VolumeAttachment asks for it now
 
-	idle   string
-	err    error
-	giveUp []string
+	idle   string   // for Result.Idle
+	err    error    // to record, or to end the sync with
+	giveUp []string // for Result.GivenUp
 }
 
 // recordError is the Action that puts plan.err on the object. No Result shows it.
@@ -65,7 +65,7 @@ func (f *facts) plan() plan {
 	switch {
 	case wanted(f.va):
 		return f.planAttach()
-	case f.va != nil && owesUnpublish(f.va):
+	case f.va != nil && hasFinalizer(f.va):
 		return f.planDetach()
 	default:
 		return f.planLeftovers()
@@ -128,8 +128,8 @@ func (f *facts) planRefusal() plan {
 //
 //  1. It unpublishes from the recorded node ID, or the node's present one if there is none.
 //  2. If the node now has another ID, and the driver does not know the recorded one or has failed on it
-//     ten times or for five minutes, the present one will do. That is the only one that
-//     external-attacher tries.
+//     ten times or for five minutes, an unpublish from the present one is enough. That is the only one
+//     that external-attacher tries.
 //  3. It tries each earlier ID once, and removes the finalizer whatever the answer.
 //
 // It leaves out a node ID that another wanted VolumeAttachment of the volume records.
@@ -163,7 +163,7 @@ func (f *facts) planDetach() plan {
 			p := unpublish(id, Terminating)
 			p.earlier = true
 			return p
-		case !f.isUnpublished(id) && (id == first || f.isHopeless(id)):
+		case !f.isUnpublished(id) && (id == first || f.mustGiveUp(id)):
 			done.giveUp = append(done.giveUp, id)
 		}
 	}
@@ -172,7 +172,7 @@ func (f *facts) planDetach() plan {
 
 // planLeftovers decides when no object has the name, or a terminating one has lost the finalizer:
 //
-//  1. It unpublishes from each node ID that the memory has a reason for, up to ten times.
+//  1. It unpublishes from each pending node ID, up to ten times.
 //  2. It repeats an unpublish that a late publish may have undone.
 //  3. It makes no retry or repeat while the volume is attached anywhere: some drivers ignore the node ID.
 //  4. It clears the status after its own unpublish. If an operator removed the finalizer, the status stays.
@@ -185,7 +185,7 @@ func (f *facts) planLeftovers() plan {
 		followUp := n.unpublishAgain.due(f.now) && !f.others.attached
 		switch {
 		case f.source == nil, n.pending == "" && !followUp:
-		case n.pending != "" && (f.isHopeless(n.id) || n.failures > 0 && f.others.attached):
+		case n.pending != "" && (f.mustGiveUp(n.id) || n.failures > 0 && f.others.attached):
 			end.giveUp = append(end.giveUp, n.id)
 		case !f.mayTry(n.id):
 			if !f.detachOver { // an earlier ID does not fail the detach
@@ -193,11 +193,13 @@ func (f *facts) planLeftovers() plan {
 			}
 		case n.pending != "":
 			p := unpublish(n.id, n.pending)
-			p.earlier, p.again = n.pending == Terminating, n.failures > 0
+			p.earlier = n.pending == Terminating
+			p.again = n.failures > 0
 			return p
 		default:
 			p := unpublish(n.id, n.undoneFor)
-			p.FollowUp, p.again = true, true
+			p.FollowUp = true
+			p.again = true
 			return p
 		}
 	}
@@ -208,7 +210,8 @@ func (f *facts) planLeftovers() plan {
 	return end
 }
 
-// planForcedUnpublish decides until every node ID that the caller means has been unpublished from.
+// planForcedUnpublish decides for ForceUnpublish. It returns false once every node ID on the caller's
+// copy, and the node's present one, has been unpublished from.
 func (f *facts) planForcedUnpublish() (plan, bool) {
 	ids := distinct(append(nodeIDsOn(f.forceUnpublish), f.nodeID))
 	switch {
@@ -227,7 +230,8 @@ func (f *facts) planForcedUnpublish() (plan, bool) {
 			return unpublish(id, Forced), true
 		}
 		if f.others.want(id) {
-			err = errors.Join(err, fmt.Errorf("%w: another VolumeAttachment wants it on %q", preconditions.ErrSuperseded, id))
+			refusal := fmt.Errorf("%w: another VolumeAttachment wants it on %q", preconditions.ErrSuperseded, id)
+			err = errors.Join(err, refusal)
 		}
 		err = errors.Join(err, f.unpublished[id])
 	}
@@ -257,6 +261,7 @@ func (f *facts) failDetach(err error) plan {
 
 func (f *facts) wasAttached() bool { return wasAttached(f.va) || f.memory.attached == f.va.UID }
 
+// mayTry reports whether this sync may still unpublish from a node ID.
 func (f *facts) mayTry(nodeID string) bool {
 	_, tried := f.unpublished[nodeID]
 	return !tried && !f.others.want(nodeID)
@@ -267,16 +272,16 @@ func (f *facts) isUnpublished(nodeID string) bool {
 	return tried && err == nil
 }
 
-func (f *facts) isHopeless(nodeID string) bool {
+func (f *facts) mustGiveUp(nodeID string) bool {
 	return f.others.want(nodeID) || f.memory.exhausted(nodeID)
 }
 
-// isObsolete reports whether this sync's unpublish from a node ID failed in a way that will not pass.
+// isObsolete reports whether this sync's unpublish from a node ID failed in a way that no retry will repair.
 func (f *facts) isObsolete(nodeID string) bool {
 	err := f.unpublished[nodeID]
 	code := drivererr.CodeOf(err)
 	unknown := code == drivererr.NotFound || code == drivererr.InvalidArgument
-	return err != nil && (unknown || f.memory.exhausted(nodeID) || f.memory.outlasted(nodeID, f.now))
+	return err != nil && (unknown || f.memory.exhausted(nodeID) || f.memory.failedTooLong(nodeID, f.now))
 }
 
 func last(nodeIDs []string) string {

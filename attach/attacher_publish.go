@@ -13,7 +13,7 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// publishVolume calls ControllerPublishVolume. It leaves a failure for the next plan.
+// publishVolume calls ControllerPublishVolume. The next plan decides what to do about a failure.
 func (s *syncer) publishVolume(ctx context.Context, p plan) error {
 	var (
 		send     PublishFunc
@@ -54,7 +54,10 @@ func (s *syncer) publishVolume(ctx context.Context, p plan) error {
 			return nil
 		}
 	default:
-		late := slices.MaxFunc([]time.Time{s.memory.lateUnpublish, s.a.memories.othersOf(s.entry).lateUnpublish}, time.Time.Compare)
+		late := s.memory.lateUnpublish
+		if elsewhere := s.a.memories.othersOf(s.entry).lateUnpublish; elsewhere.After(late) {
+			late = elsewhere
+		}
 		s.memory.publishAgain = repeatsOf(sentAt, late, s.a.followUps())
 	}
 	return s.markAttached(ctx, metadata)
@@ -78,7 +81,7 @@ func (s *syncer) authorizePublish(ctx context.Context, p plan) error {
 		s.pv = pv
 	}
 	if StateOf(s.va) == Attached && !p.FollowUp {
-		if err := s.doubt(ctx); err != nil {
+		if err := s.markUncertain(ctx); err != nil {
 			return err
 		}
 	}
@@ -88,10 +91,10 @@ func (s *syncer) authorizePublish(ctx context.Context, p plan) error {
 	if err != nil {
 		return err
 	}
-	if begun.ResourceVersion != s.va.ResourceVersion { // or it would be from before this term
+	if begun.ResourceVersion != s.va.ResourceVersion { // an unchanged one may be from before this term
 		s.a.floor.set(term, begun.ResourceVersion)
 	}
-	if !owesUnpublish(s.va) || !s.wasAttached() {
+	if !hasFinalizer(s.va) || !s.wasAttached() {
 		s.memory.raceEnds = time.Now().Add(raceWindow)
 	}
 	recorded := recordedNodeIDs(begun)
@@ -99,9 +102,9 @@ func (s *syncer) authorizePublish(ctx context.Context, p plan) error {
 	return s.wrote(ctx, begun, nil)
 }
 
-// doubt makes an attached object uncertain, in a write that is tried once. The message differs each
+// markUncertain makes an attached object uncertain, in a write that is tried once. The message differs each
 // time, so the write always supersedes a publish that another attacher has under way.
-func (s *syncer) doubt(ctx context.Context) error {
+func (s *syncer) markUncertain(ctx context.Context) error {
 	updated := s.va.DeepCopy()
 	why := fmt.Errorf("the volume must be published again (at resourceVersion %s)", s.va.ResourceVersion)
 	updated.Status.DetachError = volumeError(why)
@@ -115,7 +118,8 @@ func (s *syncer) doubt(ctx context.Context) error {
 // notePublish comes before the call: a publish that fails may have taken effect too.
 func (s *syncer) notePublish(nodeID string) {
 	n := s.memory.node(nodeID)
-	n.pending, n.failures = RollBack, 0
+	n.failures = 0
+	n.pending = RollBack
 	if s.wasAttached() {
 		n.pending = Wanted
 	}

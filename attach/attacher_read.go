@@ -17,7 +17,7 @@ import (
 func (a *Attacher) cached(name string) (*storagev1.VolumeAttachment, error) {
 	va, err := a.CachedAttachment(name)
 	switch {
-	case apierrors.IsNotFound(err): // which proves nothing: no unpublish goes without a live read
+	case apierrors.IsNotFound(err): // this proves nothing: a live read comes before any unpublish
 		a.writes.Forget("", name)
 		return nil, nil
 	case err != nil:
@@ -31,7 +31,7 @@ func (a *Attacher) cached(name string) (*storagev1.VolumeAttachment, error) {
 }
 
 // addCachedOthers adds what the cache says of the PersistentVolume's other VolumeAttachments, which
-// may not have had their sync yet.
+// may not have been reconciled yet.
 func (s *syncer) addCachedOthers() error {
 	pv := usedPV(s.subject(), s.a.Driver)
 	if pv == "" || s.a.CachedAttachmentsOf == nil {
@@ -61,7 +61,7 @@ func (s *syncer) refresh(ctx context.Context) error {
 	if live == nil && s.memory.va != nil {
 		s.memory.finished = s.memory.va.UID
 	}
-	s.see(live)
+	s.observe(live)
 	return nil
 }
 
@@ -95,11 +95,12 @@ func (a *Attacher) live(ctx context.Context, name string) (*storagev1.VolumeAtta
 // since, and this process would have seen it.
 func (s *syncer) needsNoRead() bool {
 	term, _ := s.a.Term.Current()
-	terminating := s.va != nil && !wanted(s.va) && owesUnpublish(s.va)
+	terminating := s.va != nil && !wanted(s.va) && hasFinalizer(s.va)
 	return terminating && s.va.UID != s.memory.finished && newer(s.va.ResourceVersion, s.a.floor.of(term))
 }
 
-// A floor is a resourceVersion that the server had reached during a term.
+// A floor is a resourceVersion that the server had reached during a term. An object with a newer one was
+// written in that term.
 type floor struct {
 	mu      sync.Mutex
 	term    uint64
@@ -115,6 +116,7 @@ func (f *floor) set(term uint64, version string) {
 	}
 }
 
+// of returns the floor of a term, or "" if it has none yet.
 func (f *floor) of(term uint64) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -15,7 +15,7 @@ import (
 // recordAnnotation holds a record as JSON. It is a stored format: testdata has each version.
 const recordAnnotation = "csistate/publish"
 
-// maxNodeIDs is the most node IDs in a record. The oldest make room.
+// maxNodeIDs is the most node IDs in a record. Beyond that, the oldest are dropped.
 const maxNodeIDs = 8
 
 // A record is what a detach needs if the PersistentVolume is gone or the node's ID has changed.
@@ -26,7 +26,7 @@ type record struct {
 	WasAttached  bool                    `json:"wasAttached,omitempty"`
 }
 
-// check returns an error for text that the record would store changed.
+// check refuses text that is not valid UTF-8, which JSON would change.
 func (r *record) check() error {
 	secret := ptr.Deref(r.SecretRef, corev1.SecretReference{})
 	return cmp.Or(
@@ -77,7 +77,7 @@ func nodeIDsOn(va *storagev1.VolumeAttachment) []string {
 
 // recordedNodeIDs returns the node IDs that va needs an unpublish from, oldest first.
 func recordedNodeIDs(va *storagev1.VolumeAttachment) []string {
-	if !owesUnpublish(va) {
+	if !hasFinalizer(va) {
 		return nil
 	}
 	return nodeIDsOn(va)
@@ -86,10 +86,11 @@ func recordedNodeIDs(va *storagev1.VolumeAttachment) []string {
 // recordOf returns the record of a publish to the last of nodeIDs.
 func recordOf(volume *corev1.CSIPersistentVolumeSource, nodeIDs []string, wasAttached bool) *record {
 	present := last(nodeIDs)
+	earlier := without(distinct(nodeIDs), present)
 	return &record{
 		VolumeHandle: volume.VolumeHandle,
 		SecretRef:    volume.ControllerPublishSecretRef,
-		NodeIDs:      newest(append(without(distinct(nodeIDs), present), present)),
+		NodeIDs:      newest(append(earlier, present)),
 		WasAttached:  wasAttached,
 	}
 }

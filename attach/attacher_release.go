@@ -37,13 +37,15 @@ func (a *Attacher) ReleasePV(ctx context.Context, name string) (Result, error) {
 	if err != nil {
 		return Result{}, notCached("the VolumeAttachments of", name, err)
 	}
-	if i := slices.IndexFunc(vas, func(va *storagev1.VolumeAttachment) bool { return usedPV(va, a.Driver) == name }); i >= 0 {
+	namesIt := func(va *storagev1.VolumeAttachment) bool { return usedPV(va, a.Driver) == name }
+	if i := slices.IndexFunc(vas, namesIt); i >= 0 {
 		return Result{Idle: fmt.Sprintf("VolumeAttachment %q names it", vas[i].Name)}, nil
 	}
 	if spec, err := a.translate(pv); err == nil && a.memories.needs(spec.CSI.VolumeHandle, name) {
 		return Result{Idle: "an attach has begun that the cache does not show", RequeueAfter: retrySoon}, nil
 	}
-	switch _, err := preconditions.RemoveFinalizer(ctx, a.Volumes, pv, Finalizer(a.Driver)); {
+	_, err = preconditions.RemoveFinalizer(ctx, a.Volumes, pv, Finalizer(a.Driver))
+	switch {
 	case movedOn(err):
 		return Result{Idle: "it is gone"}, nil
 	case err != nil:

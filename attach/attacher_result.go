@@ -8,8 +8,8 @@ type Result struct {
 	Steps []Step
 	// Idle says why nothing was done, if there is neither a step nor an error.
 	Idle string
-	// GivenUp lists the node IDs that the volume may still be published to, but that this
-	// VolumeAttachment no longer answers for. Show them to an operator.
+	// GivenUp lists the node IDs that the volume may still be published to, but that the Attacher
+	// will not unpublish from. Show them to an operator.
 	GivenUp []string
 	// RequeueAfter, unless zero, is when to call again although nothing has changed. With an error it
 	// is zero: retry with backoff.
@@ -20,7 +20,7 @@ type Result struct {
 type Step struct {
 	Action Action
 	Reason Reason
-	// NodeID is that of a call.
+	// NodeID is the node_id of a call to the driver.
 	NodeID string
 	// FollowUp is true for a call that repeats an earlier one: see [Attacher.FollowUps].
 	FollowUp bool

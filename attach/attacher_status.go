@@ -15,13 +15,14 @@ import (
 
 // recordStatus writes what edit does to a copy of va, and again on a live copy after a conflict.
 func recordStatus(ctx context.Context, vas Client, va *storagev1.VolumeAttachment, edit func(*storagev1.VolumeAttachment) error) (*storagev1.VolumeAttachment, error) {
-	return preconditions.Reapply(ctx, vas, va, func(current *storagev1.VolumeAttachment) (*storagev1.VolumeAttachment, error) {
+	write := func(current *storagev1.VolumeAttachment) (*storagev1.VolumeAttachment, error) {
 		updated := current.DeepCopy()
 		if err := edit(updated); err != nil {
 			return nil, err
 		}
 		return preconditions.PatchStatus(ctx, vas, current, updated)
-	})
+	}
+	return preconditions.Reapply(ctx, vas, va, write)
 }
 
 func checkFailure(va *storagev1.VolumeAttachment, operation string, failure error) error {
@@ -29,7 +30,8 @@ func checkFailure(va *storagev1.VolumeAttachment, operation string, failure erro
 	case failure == nil:
 		return fmt.Errorf("record a failed %s on %s: the error is nil", operation, object.Describe(va))
 	case preconditions.IsNotSent(failure):
-		return fmt.Errorf("record a failed %s on %s: it is not the driver's: %w", operation, object.Describe(va), failure)
+		return fmt.Errorf("record a failed %s on %s: it is not the driver's: %w",
+			operation, object.Describe(va), failure)
 	}
 	return nil
 }
@@ -46,7 +48,7 @@ func superseded(va *storagev1.VolumeAttachment, why string) error {
 	return fmt.Errorf("%s: %w: %s", object.Describe(va), preconditions.ErrSuperseded, why)
 }
 
-// movedOn reports whether err says that the object or its operation is no longer there.
+// movedOn reports whether err says that the object is gone or replaced, or its operation superseded.
 func movedOn(err error) bool {
 	return preconditions.IsGone(err) || preconditions.IsReplaced(err) || preconditions.IsSuperseded(err)
 }

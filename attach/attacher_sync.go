@@ -45,8 +45,12 @@ func (a *Attacher) sync(ctx context.Context, name string, r request) (Result, er
 	}
 	mayExist = cached != nil
 
-	s := &syncer{a: a, entry: e}
-	s.memory, s.request, s.callsDriver, s.unpublished = &e.memory, r, a.callsDriver(), map[string]error{}
+	s := &syncer{a: a, entry: e, facts: facts{
+		request:     r,
+		progress:    progress{unpublished: map[string]error{}},
+		memory:      &e.memory,
+		callsDriver: a.callsDriver(),
+	}}
 	failure := s.run(ctx, cached)
 	s.finish()
 	if failure == nil {
@@ -61,11 +65,11 @@ func (a *Attacher) sync(ctx context.Context, name string, r request) (Result, er
 }
 
 func (s *syncer) run(ctx context.Context, cached *storagev1.VolumeAttachment) (err error) {
-	s.memory.tidy(time.Now())
+	s.memory.prune(time.Now())
 	if cached != nil && s.memory.va != nil && newer(s.memory.va.ResourceVersion, cached.ResourceVersion) {
-		err = s.refresh(ctx) // a live read has overtaken the cache
+		err = s.refresh(ctx) // the cache is behind an earlier live read
 	} else {
-		s.see(cached)
+		s.observe(cached)
 	}
 	for steps := 0; err == nil; steps++ {
 		if steps == maxSteps {
@@ -94,8 +98,10 @@ func (s *syncer) run(ctx context.Context, cached *storagev1.VolumeAttachment) (e
 	return err
 }
 
+// next returns the next plan. Before an unpublish it plans again, with the cache's other VolumeAttachments.
 func (s *syncer) next() plan {
-	s.others, s.now = s.a.memories.othersOf(s.entry), time.Now()
+	s.others = s.a.memories.othersOf(s.entry)
+	s.now = time.Now()
 	p := s.plan()
 	if p.Action != CallUnpublish {
 		return p
@@ -111,15 +117,16 @@ func (s *syncer) subject() *storagev1.VolumeAttachment {
 	return cmp.Or(s.va, s.forceUnpublish, s.memory.va)
 }
 
-// see makes va, or nil, the object that has the name.
-func (s *syncer) see(va *storagev1.VolumeAttachment) {
+// observe makes va, or nil, the object that has the name.
+func (s *syncer) observe(va *storagev1.VolumeAttachment) {
 	replaced := va != nil && (s.va == nil || s.va.UID != va.UID)
 	if replaced && s.publishes > 0 {
 		s.attachOver = true // a successor gets a sync of its own
 		s.attachErr = cmp.Or(s.attachErr, conflict(va.Name, "it has been replaced"))
 	}
 	s.va = va
-	if subject := cmp.Or(va, s.forceUnpublish); subject != nil && (replaced || s.source == nil) && s.callsDriver {
+	subject := cmp.Or(va, s.forceUnpublish)
+	if subject != nil && (replaced || s.source == nil) && s.callsDriver {
 		s.target = s.a.target(subject, s.memory.sourceOf(subject))
 	}
 	if s.source != nil && s.memory.source != nil && s.source.VolumeHandle != s.memory.source.VolumeHandle {
@@ -130,7 +137,7 @@ func (s *syncer) see(va *storagev1.VolumeAttachment) {
 	s.memory.source = s.source
 
 	term, _ := s.a.Term.Current()
-	s.giveUp(s.memory.see(va, term, time.Now()))
+	s.giveUp(s.memory.observe(va, term, time.Now()))
 	s.a.memories.show(s.entry, va)
 }
 
@@ -143,7 +150,7 @@ func (s *syncer) wrote(ctx context.Context, va *storagev1.VolumeAttachment, err 
 		return err
 	}
 	s.a.writes.Record(va)
-	s.see(va)
+	s.observe(va)
 	return nil
 }
 
@@ -152,7 +159,8 @@ func (s *syncer) recordError(ctx context.Context, failure error) error {
 	record := MarkUncertainOnDetachError
 	if wanted(s.va) {
 		record = FailAttach
-		s.attachOver, s.attachErr = true, failure
+		s.attachOver = true
+		s.attachErr = failure
 	} else {
 		s.detachOver = true
 	}
@@ -160,7 +168,7 @@ func (s *syncer) recordError(ctx context.Context, failure error) error {
 		return failure
 	}
 	va, err := record(ctx, s.a.Attachments, s.va, object.Unrelated(failure))
-	if err = s.wrote(ctx, va, err); err != nil {
+	if err := s.wrote(ctx, va, err); err != nil {
 		return errors.Join(failure, err)
 	}
 	return nil
@@ -169,16 +177,18 @@ func (s *syncer) recordError(ctx context.Context, failure error) error {
 func (s *syncer) giveUp(nodeIDs []string) {
 	for _, id := range nodeIDs {
 		n := s.memory.node(id)
-		n.pending, n.failures = "", 0
+		n.pending = ""
+		n.failures = 0
 	}
 	s.result.GivenUp = distinct(slices.Concat(s.result.GivenUp, nodeIDs))
 }
 
 // finish skips the follow-ups that are due but not allowed, and says when to come back.
 func (s *syncer) finish() {
-	m, now := s.memory, time.Now()
+	m := s.memory
+	now := time.Now()
 	s.a.memories.show(s.entry, s.va)
-	if StateOf(s.va) != Attached || !owesUnpublish(s.va) {
+	if StateOf(s.va) != Attached || !hasFinalizer(s.va) {
 		m.publishAgain = nil
 	} else if RecordedNodeID(s.va) != s.nodeID {
 		m.publishAgain = m.publishAgain.after(now)
@@ -191,7 +201,7 @@ func (s *syncer) finish() {
 			n.failures = 0
 		}
 	}
-	m.tidy(now)
+	m.prune(now)
 	s.result.RequeueAfter = m.nextRepeat(now)
 	if s.detachOver && (s.va == nil || StateOf(s.va) == Detached) && len(m.pendingIDs()) > 0 {
 		s.result.RequeueAfter = retrySoon

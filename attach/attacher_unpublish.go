@@ -18,12 +18,13 @@ const earlierIDTimeout = 15 * time.Second
 
 var errPlanChanged = fmt.Errorf("%w: the live object asks for something else", preconditions.ErrSuperseded)
 
-// unpublishVolume calls ControllerUnpublishVolume. It leaves a failure for the next plan.
+// unpublishVolume calls ControllerUnpublishVolume. The next plan decides what to do about a failure.
 func (s *syncer) unpublishVolume(ctx context.Context, p plan) error {
-	n, timeout := s.memory.node(p.NodeID), s.a.Timeout
+	n := s.memory.node(p.NodeID)
 	if n.failures == 0 {
 		n.failingSince = time.Now()
 	}
+	timeout := s.a.Timeout
 	if p.earlier {
 		timeout = min(timeout, earlierIDTimeout)
 	}
@@ -55,8 +56,10 @@ func (s *syncer) unpublishVolume(ctx context.Context, p plan) error {
 	case err == nil && p.FollowUp:
 		n.unpublishAgain = n.unpublishAgain.after(sentAt)
 	case err == nil:
-		n.pending, n.failures = "", 0
-		n.unpublishAgain, n.undoneFor = repeatsOf(sentAt, n.latePublish, s.a.followUps()), p.Reason
+		n.pending = ""
+		n.failures = 0
+		n.unpublishAgain = repeatsOf(sentAt, n.latePublish, s.a.followUps())
+		n.undoneFor = p.Reason
 	case p.earlier:
 		n.pending = Terminating
 	}
@@ -103,8 +106,8 @@ func (s *syncer) markDetached(ctx context.Context) error {
 	case err == nil:
 		s.result.Steps = append(s.result.Steps, Step{Action: MarkDetached, Reason: Terminating})
 		return s.wrote(ctx, va, nil)
-	case movedOn(err): // its event brings the next sync
-		s.see(nil)
+	case movedOn(err): // the informer's event queues the next sync
+		s.observe(nil)
 		return nil
 	}
 	return cmp.Or(s.recordError(ctx, err), err)

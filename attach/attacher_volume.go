@@ -27,8 +27,10 @@ func ProtectPV(ctx context.Context, pvs VolumeClient, pv *corev1.PersistentVolum
 	if err != nil {
 		return nil, err
 	}
-	if finalizer := Finalizer(driver); pv.DeletionTimestamp == nil && !slices.Contains(pv.Finalizers, finalizer) {
-		if pv, err = preconditions.AddFinalizer(ctx, pvs, pv, finalizer); err != nil {
+	finalizer := Finalizer(driver)
+	if pv.DeletionTimestamp == nil && !slices.Contains(pv.Finalizers, finalizer) {
+		pv, err = preconditions.AddFinalizer(ctx, pvs, pv, finalizer)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -46,7 +48,7 @@ func NeedsRelease(pv *corev1.PersistentVolume, driver string) bool {
 // ReleasePVs removes the driver's finalizer from each candidate that [NeedsRelease] and that none
 // of the driver's VolumeAttachments names. One live, paged listing serves the whole batch: a cache
 // could lack an attachment that still needs its volume. One failed write does not stop the others.
-// Call it again when a VolumeAttachment goes. With a cache, [Attacher.ReleasePV] costs less.
+// Call it again when a VolumeAttachment goes. Prefer [Attacher.ReleasePV], which needs no listing.
 //
 // RBAC: list on volumeattachments; get and patch on persistentvolumes.
 func ReleasePVs(ctx context.Context, pvs VolumeClient, vas preconditions.Lister[*storagev1.VolumeAttachmentList], candidates []*corev1.PersistentVolume, driver string) error {

@@ -25,7 +25,7 @@ type ControllerClient interface {
 // reports it on the Node. If an earlier one is still terminating, it waits for that to go first.
 // It replaces one that was made for another PersistentVolume and never begun. For a volume that the
 // Tracker has as attached, it reads the VolumeAttachment: if that was deleted or is no longer attached,
-// the volume comes off the Node's list and is attached afresh.
+// the volume comes out of the Node's status.volumesAttached and is attached afresh.
 //
 // Give ctx a deadline. [ErrInUse] changes nothing. After any other error the volume may be
 // attached: call Attach again, or [Tracker.Detach].
@@ -50,15 +50,15 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err := t.BeginAttach(at, MultiNode(pv.Spec.AccessModes)); err != nil {
 		return err
 	}
-	var err error
 	if t.State(at) != Attached {
-		if err = attachAfresh(ctx, vas, pv, node); err == nil {
-			err = t.FinishAttach(at)
+		if err := attachAfresh(ctx, vas, pv, node); err != nil {
+			return err
+		}
+		if err := t.FinishAttach(at); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		_, err = t.Report(ctx, nodes, node)
-	}
+	_, err := t.Report(ctx, nodes, node)
 	return err
 }
 
@@ -68,7 +68,8 @@ func (t *Tracker) verify(ctx context.Context, vas ControllerClient, nodes NodeCl
 		return nil
 	}
 	name := Name(t.driver, at.Handle, at.Node)
-	switch va, err := object.Get(ctx, vas.Get, name); {
+	va, err := object.Get(ctx, vas.Get, name)
+	switch {
 	case preconditions.IsGone(err):
 	case err != nil:
 		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
@@ -78,10 +79,11 @@ func (t *Tracker) verify(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err := t.MarkUncertain(at); err != nil {
 		return err
 	}
-	_, err := t.Report(ctx, nodes, at.Node)
+	_, err = t.Report(ctx, nodes, at.Node)
 	return err
 }
 
+// attachAfresh creates the VolumeAttachment, once any that is in the way has gone, and waits until it is attached.
 func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.PersistentVolume, node string) error {
 	va, err := Create(ctx, vas, pv, node)
 	inTheWay := preconditions.IsSuperseded(err)
@@ -90,20 +92,22 @@ func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.Persiste
 		inTheWay = err == nil
 	}
 	if inTheWay {
-		if err = WaitGone(ctx, vas, va); err == nil {
-			va, err = Create(ctx, vas, pv, node)
+		if err := WaitGone(ctx, vas, va); err != nil {
+			return err
 		}
+		va, err = Create(ctx, vas, pv, node)
 	}
-	if err == nil {
-		_, err = WaitAttached(ctx, vas, va)
+	if err != nil {
+		return err
 	}
+	_, err = WaitAttached(ctx, vas, va)
 	return err
 }
 
-// Detach takes a volume off its Node's list, checks on the live Node that it is not mounted
-// ([ErrInUse]), deletes the VolumeAttachment, and waits until that is gone. A Node that is gone, or has
-// the out-of-service taint, is no obstacle. Give ctx a deadline. Any error leaves the attachment
-// uncertain.
+// Detach takes a volume out of its Node's status.volumesAttached, checks that the live Node does not have
+// it in status.volumesInUse ([ErrInUse]), deletes the VolumeAttachment, and waits until that is gone. A
+// Node that is gone, or has the out-of-service taint, is no obstacle. Give ctx a deadline. Any error
+// leaves the attachment uncertain.
 //
 // RBAC: get, delete, list and watch on volumeattachments; get on nodes; patch on nodes/status.
 func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeClient, at Attachment) error {
@@ -113,8 +117,8 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err := t.MarkUncertain(at); err != nil {
 		return err
 	}
-	// The kubelet marks a volume as in use before it looks for it on the list. So once it is off
-	// the list, a Node that does not show it in use will not mount it.
+	// The kubelet puts a volume in volumesInUse before it looks for it in volumesAttached. So once it is
+	// out of volumesAttached, a Node that does not show it in use will not mount it.
 	node, err := t.Report(ctx, nodes, at.Node)
 	if err != nil && !preconditions.IsGone(err) {
 		return err
@@ -122,22 +126,26 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if csi.InUse(node, t.uniqueName(at.Handle)) {
 		return fmt.Errorf("detach %q from %q: %w: the node has it mounted", at.Handle, at.Node, ErrInUse)
 	}
-	name := Name(t.driver, at.Handle, at.Node)
-	switch va, err := object.Get(ctx, vas.Get, name); {
-	case preconditions.IsGone(err):
-	case err != nil:
-		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
-	default:
-		if va.DeletionTimestamp == nil {
-			err = DeleteVAWithRV(ctx, vas, va)
-		}
-		if err == nil {
-			err = WaitGone(ctx, vas, va)
-		}
-		if err != nil {
-			return err
-		}
+	if err := deleteAndWait(ctx, vas, Name(t.driver, at.Handle, at.Node)); err != nil {
+		return err
 	}
 	t.FinishDetach(at)
 	return nil
+}
+
+// deleteAndWait deletes the VolumeAttachment called name, if there is one, and waits until it is gone.
+func deleteAndWait(ctx context.Context, vas ControllerClient, name string) error {
+	va, err := object.Get(ctx, vas.Get, name)
+	if preconditions.IsGone(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
+	}
+	if va.DeletionTimestamp == nil {
+		if err := DeleteVAWithRV(ctx, vas, va); err != nil {
+			return err
+		}
+	}
+	return WaitGone(ctx, vas, va)
 }

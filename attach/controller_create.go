@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -51,18 +50,21 @@ func Create(ctx context.Context, vas CreateClient, pv *corev1.PersistentVolume, 
 	} else {
 		asked.Spec.Source.PersistentVolumeName = &pv.Name
 	}
-	switch va, err := createOrGet(ctx, vas, asked); {
-	case err != nil:
+	va, err := createOrGet(ctx, vas, asked)
+	if err != nil {
 		return nil, fmt.Errorf("create VolumeAttachment %q: %w", asked.Name, err)
+	}
+	source := usedPV(va, va.Spec.Attacher)
+	switch {
 	case va.Spec.Attacher != asked.Spec.Attacher || va.Spec.NodeName != node:
-		return nil, fmt.Errorf("create VolumeAttachment %q: the name is taken by the driver %q on the node %q", va.Name, va.Spec.Attacher, va.Spec.NodeName)
+		return nil, fmt.Errorf("create VolumeAttachment %q: the name is taken by the driver %q on the node %q",
+			va.Name, va.Spec.Attacher, va.Spec.NodeName)
 	case va.DeletionTimestamp != nil:
 		return va, superseded(va, "an earlier attachment is still being detached")
-	case StateOf(va) == NotStarted && !slices.Contains([]string{"", pv.Name}, usedPV(va, va.Spec.Attacher)):
-		return va, fmt.Errorf("create VolumeAttachment %q: %w, %q", va.Name, ErrOtherSource, usedPV(va, va.Spec.Attacher))
-	default:
-		return va, nil
+	case StateOf(va) == NotStarted && source != "" && source != pv.Name:
+		return va, fmt.Errorf("create VolumeAttachment %q: %w, %q", va.Name, ErrOtherSource, source)
 	}
+	return va, nil
 }
 
 // createOrGet creates again if the object that was in the way goes before it can be read.
@@ -73,7 +75,8 @@ func createOrGet(ctx context.Context, vas CreateClient, asked *storagev1.VolumeA
 		if !apierrors.IsAlreadyExists(err) || attempt == maxAttempts {
 			return va, err
 		}
-		if va, err = object.Get(ctx, vas.Get, asked.Name); !preconditions.IsGone(err) {
+		va, err = object.Get(ctx, vas.Get, asked.Name)
+		if !preconditions.IsGone(err) {
 			return va, err
 		}
 	}

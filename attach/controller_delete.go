@@ -8,11 +8,11 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// DeleteVAWithRV deletes va only if it is unchanged, so the delete cannot overtake a finalizer that
-// an attacher has just added and leave a disk attached with no record.
+// DeleteVAWithRV deletes va only if it is unchanged, so the delete cannot miss a finalizer that
+// an attacher has just added and leave a disk attached with no VolumeAttachment.
 //
 // It makes one request. Already gone is success. On a conflict ([preconditions.IsStale]), read va
-// again and decide again. Success means accepted, not detached: see [WaitGone].
+// again and decide again. After a success, finalizers may delay the deletion: see [WaitGone].
 //
 // RBAC: delete on volumeattachments.
 func DeleteVAWithRV(ctx context.Context, vas preconditions.Deleter, va *storagev1.VolumeAttachment) error {

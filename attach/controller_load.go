@@ -24,7 +24,8 @@ import (
 func LoadTracker(ctx context.Context, vas preconditions.Lister[*storagev1.VolumeAttachmentList],
 	pvs preconditions.Lister[*corev1.PersistentVolumeList], nodes preconditions.Lister[*corev1.NodeList], driver string,
 ) (t *Tracker, unexplained []*storagev1.VolumeAttachment, err error) {
-	if t, err = NewTracker(driver); err != nil {
+	t, err = NewTracker(driver)
+	if err != nil {
 		return nil, nil, err
 	}
 	if vas == nil || pvs == nil || nodes == nil {
@@ -35,8 +36,9 @@ func LoadTracker(ctx context.Context, vas preconditions.Lister[*storagev1.Volume
 		for _, node := range page.Items {
 			for _, volume := range node.Status.VolumesAttached {
 				if handle, ours := t.handleIn(volume.Name); ours {
-					listed[Name(driver, handle, node.Name)] = Attachment{handle, node.Name}
-					t.set(Attachment{handle, node.Name}, doubtful)
+					at := Attachment{Handle: handle, Node: node.Name}
+					listed[Name(driver, handle, node.Name)] = at
+					t.set(at, uncertain)
 				}
 			}
 		}
@@ -61,13 +63,14 @@ func LoadTracker(ctx context.Context, vas preconditions.Lister[*storagev1.Volume
 			if inline := va.Spec.Source.InlineVolumeSpec; inline != nil {
 				source = inline.CSI
 			}
-			switch at, isListed := listed[va.Name]; {
+			at, isListed := listed[va.Name]
+			switch {
 			case va.Spec.Attacher != driver:
 			case isListed && StateOf(&va) == Attached:
 				t.set(at, attached)
 			case isListed:
 			case source != nil && Name(driver, source.VolumeHandle, va.Spec.NodeName) == va.Name:
-				t.set(Attachment{source.VolumeHandle, va.Spec.NodeName}, doubtful)
+				t.set(Attachment{Handle: source.VolumeHandle, Node: va.Spec.NodeName}, uncertain)
 			default:
 				unexplained = append(unexplained, &va)
 			}

@@ -26,7 +26,8 @@ type NodeClient = preconditions.GetPatcher[*corev1.Node]
 // RBAC: get on nodes; patch on nodes/status.
 func (t *Tracker) Report(ctx context.Context, nodes NodeClient, nodeName string) (*corev1.Node, error) {
 	if nodes == nil || nodeName == "" || t.checkMade() != nil {
-		return nil, errors.New("a report needs a Node client, a node name, and a Tracker from NewTracker or LoadTracker")
+		return nil, errors.New("a report needs a Node client, a node name, " +
+			"and a Tracker from NewTracker or LoadTracker")
 	}
 	// One report at a time for a node. A write that changes nothing does not move the
 	// resourceVersion, so it would not stop an older list from landing after it.

@@ -41,7 +41,7 @@ type phase uint8
 
 const (
 	absent phase = iota
-	doubtful
+	uncertain
 	attaching
 	attached
 )
@@ -83,11 +83,13 @@ func (t *Tracker) Attachments() (all []Attachment) {
 	t.mu.Lock()
 	for node, volumes := range t.byNode {
 		for handle := range volumes {
-			all = append(all, Attachment{handle, node})
+			all = append(all, Attachment{Handle: handle, Node: node})
 		}
 	}
 	t.mu.Unlock()
-	slices.SortFunc(all, func(a, b Attachment) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Handle, b.Handle)) })
+	slices.SortFunc(all, func(a, b Attachment) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Handle, b.Handle))
+	})
 	return all
 }
 
@@ -99,12 +101,13 @@ func (t *Tracker) BeginAttach(at Attachment, multiNode bool) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	was, elsewhere := t.byNode[at.Node][at.Handle], t.nodesOf[at.Handle]
-	if was != absent {
-		elsewhere--
-	}
+	was := t.byNode[at.Node][at.Handle]
 	if was == attached {
 		return nil
+	}
+	elsewhere := t.nodesOf[at.Handle]
+	if was != absent {
+		elsewhere--
 	}
 	if elsewhere > 0 && !multiNode {
 		return fmt.Errorf("attach %q to %q: %w: it may be attached to another node", at.Handle, at.Node, ErrInUse)
@@ -135,7 +138,7 @@ func (t *Tracker) MarkUncertain(at Attachment) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.set(at, doubtful)
+	t.set(at, uncertain)
 	return nil
 }
 
@@ -158,10 +161,12 @@ func (t *Tracker) FinishDetach(at Attachment) {
 	if t.byNode[at.Node][at.Handle] == absent {
 		return
 	}
-	if delete(t.byNode[at.Node], at.Handle); len(t.byNode[at.Node]) == 0 {
+	delete(t.byNode[at.Node], at.Handle)
+	if len(t.byNode[at.Node]) == 0 {
 		delete(t.byNode, at.Node)
 	}
-	if t.nodesOf[at.Handle]--; t.nodesOf[at.Handle] == 0 {
+	t.nodesOf[at.Handle]--
+	if t.nodesOf[at.Handle] == 0 {
 		delete(t.nodesOf, at.Handle)
 	}
 }
@@ -187,8 +192,11 @@ func (t *Tracker) checkMade() error {
 // check returns an error for an attachment that could never be detached. One that is tracked already,
 // from a VolumeAttachment, is taken as it is.
 func (t *Tracker) check(at Attachment) error {
-	if err := t.checkMade(); err != nil || t.State(at) != Detached {
+	if err := t.checkMade(); err != nil {
 		return err
+	}
+	if t.State(at) != Detached {
+		return nil
 	}
 	if at.Handle == "" || at.Node == "" {
 		return fmt.Errorf("an attachment needs a volume handle and a node name, not %q and %q", at.Handle, at.Node)

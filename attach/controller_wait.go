@@ -77,8 +77,8 @@ type waiter struct {
 	done func(*storagev1.VolumeAttachment) bool
 }
 
-// see takes the object that now has the name, or nil, and reports whether the wait is over.
-func (w *waiter) see(va *storagev1.VolumeAttachment) bool {
+// observe takes the object that now has the name, or nil, and reports whether the wait is over.
+func (w *waiter) observe(va *storagev1.VolumeAttachment) bool {
 	if va == nil || va.UID != w.last.UID {
 		w.last = nil
 		return true
@@ -95,9 +95,9 @@ func (w *waiter) follow(ctx context.Context, vas WaitClient) (finished bool, err
 		return false, err
 	}
 	if len(list.Items) == 0 {
-		return w.see(nil), nil
+		return w.observe(nil), nil
 	}
-	if w.see(&list.Items[0]) {
+	if w.observe(&list.Items[0]) {
 		return true, nil
 	}
 	opts.ResourceVersion = list.ResourceVersion
@@ -118,13 +118,14 @@ func (w *waiter) follow(ctx context.Context, vas WaitClient) (finished bool, err
 			if event.Type == watch.Deleted {
 				va = nil
 			}
-			if w.see(va) {
+			if w.observe(va) {
 				return true, nil
 			}
 		}
 	}
 }
 
+// only returns the options that list or watch one name.
 func only(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }

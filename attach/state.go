@@ -34,7 +34,7 @@ const (
 	NotStarted
 	// Attached means that a publish succeeded and no unpublish has been tried since.
 	Attached
-	// Detached means that no unpublish is owed.
+	// Detached means that the VolumeAttachment is being deleted and no longer has the attacher's finalizer.
 	Detached
 )
 
@@ -57,28 +57,31 @@ func StateOf(va *storagev1.VolumeAttachment) State {
 	switch {
 	case va == nil:
 		return Uncertain
-	case va.DeletionTimestamp != nil && owesUnpublish(va):
+	case va.DeletionTimestamp != nil && hasFinalizer(va):
 		return Uncertain
 	case va.DeletionTimestamp != nil:
 		return Detached
 	case va.Status.Attached && va.Status.DetachError == nil:
 		return Attached
-	case va.Status.Attached, owesUnpublish(va):
+	case va.Status.Attached, hasFinalizer(va):
 		return Uncertain
 	default:
 		return NotStarted
 	}
 }
 
+// wanted reports whether va exists and is not being deleted.
 func wanted(va *storagev1.VolumeAttachment) bool { return va != nil && va.DeletionTimestamp == nil }
 
-func owesUnpublish(va *storagev1.VolumeAttachment) bool {
+// hasFinalizer reports whether va has its attacher's finalizer, which stays until an unpublish succeeds.
+func hasFinalizer(va *storagev1.VolumeAttachment) bool {
 	return len(va.Finalizers) > 0 && slices.Contains(va.Finalizers, Finalizer(va.Spec.Attacher))
 }
 
-// RecordedNodeID returns the node ID that va owes an unpublish from, or "" if it records none.
+// RecordedNodeID returns the node ID that va's detach must unpublish from: its annotation
+// csi.alpha.kubernetes.io/node-id. It is "" if va lacks that or the attacher's finalizer.
 func RecordedNodeID(va *storagev1.VolumeAttachment) string {
-	if va == nil || !owesUnpublish(va) {
+	if va == nil || !hasFinalizer(va) {
 		return ""
 	}
 	return va.Annotations[nodeIDAnnotation]

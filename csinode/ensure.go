@@ -116,7 +116,8 @@ func (r *ensuring) ensure(ctx context.Context, csiNodes Client, nodes preconditi
 	if !OwnedBy(created, node) {
 		return object.Undone(created, "the owner reference")
 	}
-	r.CSINode, r.Created = created, true
+	r.CSINode = created
+	r.Created = true
 	return nil
 }
 
@@ -141,7 +142,8 @@ func converge(ctx context.Context, nodeName string, attempt func() error) error 
 		return err
 	}
 	for range maxAttempts {
-		if err = ctx.Err(); err == nil {
+		err = ctx.Err()
+		if err == nil {
 			err = attempt()
 		}
 		if !errors.As(err, &raced{}) {

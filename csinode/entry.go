@@ -98,7 +98,8 @@ func checkEntry(driver storagev1.CSINodeDriver) error {
 		return err
 	}
 	if driver.NodeID == "" || len(driver.NodeID) > maxNodeID {
-		return fmt.Errorf("driver %q: the node ID must have 1 to %d bytes, not %d", driver.Name, maxNodeID, len(driver.NodeID))
+		return fmt.Errorf("driver %q: the node ID must have 1 to %d bytes, not %d",
+			driver.Name, maxNodeID, len(driver.NodeID))
 	}
 	if err := csi.CheckText("the node ID", driver.NodeID); err != nil {
 		return fmt.Errorf("driver %q: %w", driver.Name, err)
@@ -108,7 +109,8 @@ func checkEntry(driver storagev1.CSINodeDriver) error {
 	}
 	for i, key := range driver.TopologyKeys {
 		if len(validation.IsQualifiedName(key)) > 0 || slices.Index(driver.TopologyKeys, key) < i {
-			return fmt.Errorf("driver %q: the topology key %q is repeated, or is not a valid label key", driver.Name, key)
+			return fmt.Errorf("driver %q: the topology key %q is repeated, or is not a valid label key",
+				driver.Name, key)
 		}
 	}
 	return nil

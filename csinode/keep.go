@@ -40,15 +40,18 @@ func KeepRegistered(ctx context.Context, csiNodes RegisterClient, nodes precondi
 	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for registered := false; ctx.Err() == nil; {
-		result, err := register(ctx, csiNodes, nodes, nodeName, &driver, func(existing storagev1.CSINodeDriver) error {
-			if existing.NodeID == driver.NodeID {
-				driver = *existing.DeepCopy()
-			} else if registered {
-				return fmt.Errorf("driver %q is now registered with the node ID %q, not %q", driver.Name, existing.NodeID, driver.NodeID)
-			}
-			return nil
-		})
+	registered := false
+	reconsider := func(existing storagev1.CSINodeDriver) error {
+		if existing.NodeID == driver.NodeID {
+			driver = *existing.DeepCopy()
+		} else if registered {
+			return fmt.Errorf("driver %q is now registered with the node ID %q, not %q",
+				driver.Name, existing.NodeID, driver.NodeID)
+		}
+		return nil
+	}
+	for ctx.Err() == nil {
+		result, err := register(ctx, csiNodes, nodes, nodeName, &driver, reconsider)
 		registered = registered || err == nil
 		if report != nil && ctx.Err() == nil {
 			report(result, err)

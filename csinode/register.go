@@ -42,8 +42,8 @@ func Register(ctx context.Context, csiNodes RegisterClient, nodes preconditions.
 	})
 }
 
-// register makes wanted the driver's entry. It shows one that exists to reconsider first, which may change
-// wanted or refuse.
+// register makes wanted the driver's entry. If there is an entry already, it first calls reconsider, which
+// may change wanted or return an error.
 func register(ctx context.Context, csiNodes RegisterClient, nodes preconditions.Getter[*corev1.Node], nodeName string,
 	wanted *storagev1.CSINodeDriver, reconsider func(existing storagev1.CSINodeDriver) error,
 ) (Result, error) {
@@ -53,10 +53,14 @@ func register(ctx context.Context, csiNodes RegisterClient, nodes preconditions.
 			return err
 		}
 		if existing, ok := entryOf(r.CSINode, wanted.Name); ok {
-			if err := reconsider(existing); err != nil || equality.Semantic.DeepEqual(sorted(existing), sorted(*wanted)) {
+			if err := reconsider(existing); err != nil {
 				return err
 			}
-			if r.CSINode, err = removeEntry(ctx, csiNodes, r.CSINode, wanted.Name); err != nil {
+			if equality.Semantic.DeepEqual(sorted(existing), sorted(*wanted)) {
+				return nil
+			}
+			r.CSINode, err = removeEntry(ctx, csiNodes, r.CSINode, wanted.Name)
+			if err != nil {
 				return err
 			}
 		}
@@ -81,7 +85,8 @@ func Unregister(ctx context.Context, csiNodes preconditions.GetPatcher[*storagev
 		csiNode, err := object.Get(ctx, csiNodes.Get, nodeName)
 		if preconditions.IsGone(err) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if existing, ok := entryOf(csiNode, driver); ok && existing.NodeID == nodeID {
