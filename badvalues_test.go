@@ -50,14 +50,16 @@ func TestP2NoMethodPanicsOnANilOrZeroReceiver(t *testing.T) {
 		reflect.TypeFor[*explore.Failure](), reflect.TypeFor[*resize.Failure](),
 		reflect.TypeFor[*preconditions.Term](), reflect.TypeFor[*preconditions.Writes](),
 	} {
-		for state, receiver := range map[string]reflect.Value{"nil": reflect.Zero(pointer), "zero": reflect.New(pointer.Elem())} {
+		receivers := map[string]reflect.Value{"nil": reflect.Zero(pointer), "zero": reflect.New(pointer.Elem())}
+		for state, receiver := range receivers {
 			for i := range pointer.NumMethod() {
 				method := receiver.Method(i)
 				var arguments []reflect.Value
 				for j := range method.Type().NumIn() {
 					arguments = append(arguments, argument(method.Type().In(j)))
 				}
-				assert.NotPanics(t, func() { method.Call(arguments) }, "%s of a %s %v", pointer.Method(i).Name, state, pointer)
+				call := func() { method.Call(arguments) }
+				assert.NotPanics(t, call, "%s of a %s %v", pointer.Method(i).Name, state, pointer)
 			}
 		}
 	}
@@ -67,8 +69,12 @@ func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // an attach that is not refused would wait
 	defer cancel()
 	client := fakeapi.New().Client()
-	vas, nodes, csiNodes := client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes(), client.StorageV1().CSINodes()
-	node, pv := fixture.Node(client, "node"), fixture.Volume(client, "pv")
+	vas := client.StorageV1().VolumeAttachments()
+	nodes := client.CoreV1().Nodes()
+	csiNodes := client.StorageV1().CSINodes()
+	pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+	node := fixture.Node(client, "node")
+	pv := fixture.Volume(client, "pv")
 	va := fixture.Must(attach.BeginAttach(ctx, vas, fixture.Attachment(client, "begun", "pv", "node"), "m1"))
 	fresh := fixture.Attachment(client, "fresh", "pv", "node")
 	pvc, bound := fixture.BoundClaim(client, "data")
@@ -76,7 +82,10 @@ func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	tracker := fixture.Must(attach.NewTracker(fixture.Driver))
 	badHandle := pv.DeepCopy()
 	badHandle.Spec.CSI.VolumeHandle = "\xff"
-	badSecret := &corev1.CSIPersistentVolumeSource{VolumeHandle: "pv", ControllerPublishSecretRef: &corev1.SecretReference{Name: "\xff"}}
+	badSecret := &corev1.CSIPersistentVolumeSource{VolumeHandle: "pv"}
+	badSecret.ControllerPublishSecretRef = &corev1.SecretReference{Name: "\xff"}
+	badEntry := storagev1.CSINodeDriver{Name: "a", NodeID: "\xff"}
+	badClaim := claims.Claim{Attributes: map[string]string{"a": "\xff"}}
 	patch := func(edit func(*corev1.Node)) error {
 		updated := node.DeepCopy()
 		edit(updated)
@@ -85,7 +94,7 @@ func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	client.ClearActions()
 
 	for what, err := range map[string]error{
-		"a CSINode's node ID":  fixture.ErrorOf(csinode.Register(ctx, csiNodes, nodes, "node", storagev1.CSINodeDriver{Name: "a", NodeID: "\xff"})),
+		"a CSINode's node ID":  fixture.ErrorOf(csinode.Register(ctx, csiNodes, nodes, "node", badEntry)),
 		"a recorded node ID":   fixture.ErrorOf(attach.BeginAttach(ctx, vas, fresh, "\xff")),
 		"a recorded handle":    fixture.ErrorOf(attach.BeginPublish(ctx, vas, fresh, badHandle.Spec.CSI, "m1")),
 		"a recorded Secret":    fixture.ErrorOf(attach.BeginPublish(ctx, vas, fresh, badSecret, "m1")),
@@ -94,7 +103,7 @@ func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 		"a patched string":     patch(func(n *corev1.Node) { n.Spec.ProviderID = "\xff" }),
 		"a patched key":        patch(func(n *corev1.Node) { n.Annotations = map[string]string{"\xff": ""} }),
 		"a string in a list":   patch(func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: "\xff"}} }),
-		"a claim's attributes": claims.Acquire(ctx, &claims.MemoryStore{}, "v", claims.Claim{Attributes: map[string]string{"a": "\xff"}}),
+		"a claim's attributes": claims.Acquire(ctx, &claims.MemoryStore{}, "v", badClaim),
 	} {
 		assert.ErrorContains(t, err, "not valid UTF-8", what)
 	}
@@ -106,7 +115,7 @@ func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	} {
 		assert.ErrorContains(t, err, `the node name "zone/node"`, what)
 	}
-	_, err := resize.BeginExpansion(ctx, client.CoreV1().PersistentVolumeClaims(fixture.Namespace), nil, pvc, bound, false)
+	_, err := resize.BeginExpansion(ctx, pvcs, nil, pvc, bound, false)
 	assert.ErrorContains(t, err, "more than a volume can have")
 
 	assert.Empty(t, tracker.Attachments())

@@ -22,11 +22,13 @@ func exampleVolume() *corev1.PersistentVolume {
 }
 
 func ExampleDeleteVAWithRV() {
-	ctx, vas := context.Background(), fakeapi.New().Client().StorageV1().VolumeAttachments()
-	seen, _ := attach.Create(ctx, vas, exampleVolume(), "node-1")
+	ctx := context.Background()
+	vas := fakeapi.New().Client().StorageV1().VolumeAttachments()
+	pv := exampleVolume()
+	seen, _ := attach.Create(ctx, vas, pv, "node-1")
 
 	// An attacher adds its finalizer after the controller has looked.
-	current, _ := attach.BeginAttach(ctx, vas, seen, "i-1")
+	current, _ := attach.BeginPublish(ctx, vas, seen, pv.Spec.CSI, "i-1")
 
 	fmt.Println("stale:", preconditions.IsStale(attach.DeleteVAWithRV(ctx, vas, seen)))
 	fmt.Println("current:", attach.DeleteVAWithRV(ctx, vas, current))
@@ -36,9 +38,11 @@ func ExampleDeleteVAWithRV() {
 }
 
 func ExampleMarkUncertainOnDetachError() {
-	ctx, vas := context.Background(), fakeapi.New().Client().StorageV1().VolumeAttachments()
-	va, _ := attach.Create(ctx, vas, exampleVolume(), "node-1")
-	va, _ = attach.BeginAttach(ctx, vas, va, "i-1")
+	ctx := context.Background()
+	vas := fakeapi.New().Client().StorageV1().VolumeAttachments()
+	pv := exampleVolume()
+	va, _ := attach.Create(ctx, vas, pv, "node-1")
+	va, _ = attach.BeginPublish(ctx, vas, va, pv.Spec.CSI, "i-1")
 	va, _ = attach.FinishAttach(ctx, vas, va, nil)
 	fmt.Println(attach.StateOf(va))
 
@@ -50,24 +54,37 @@ func ExampleMarkUncertainOnDetachError() {
 }
 
 func ExampleAttacher() {
-	ctx, client := context.Background(), fakeapi.New().Client()
+	ctx := context.Background()
+	client := fakeapi.New().Client()
 	vas, pvs := client.StorageV1().VolumeAttachments(), client.CoreV1().PersistentVolumes()
 	pv, _ := pvs.Create(ctx, exampleVolume(), metav1.CreateOptions{})
 	csiNode := &storagev1.CSINode{}
 	csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: "disk.example.com", NodeID: "i-1"}}
 
 	attacher := &attach.Attacher{
-		Driver: "disk.example.com", Attachments: vas, Volumes: pvs, Timeout: 15 * time.Second,
+		Driver:      "disk.example.com",
+		Attachments: vas,
+		Volumes:     pvs,
+		Timeout:     15 * time.Second,
+
 		// A sidecar passes its listers' Get methods.
-		CachedAttachment: func(name string) (*storagev1.VolumeAttachment, error) { return vas.Get(ctx, name, metav1.GetOptions{}) },
-		CachedVolume:     func(name string) (*corev1.PersistentVolume, error) { return pvs.Get(ctx, name, metav1.GetOptions{}) },
-		CachedCSINode:    func(string) (*storagev1.CSINode, error) { return csiNode, nil },
+		CachedAttachment: func(name string) (*storagev1.VolumeAttachment, error) {
+			return vas.Get(ctx, name, metav1.GetOptions{})
+		},
+		CachedVolume: func(name string) (*corev1.PersistentVolume, error) {
+			return pvs.Get(ctx, name, metav1.GetOptions{})
+		},
+		CachedCSINode: func(string) (*storagev1.CSINode, error) { return csiNode, nil },
 
 		// Each hook reads its Secret, and returns the function that makes the RPC.
-		PreparePublish: func(context.Context, *storagev1.VolumeAttachment, *corev1.PersistentVolumeSpec, string) (attach.PublishFunc, error) {
+		PreparePublish: func(
+			context.Context, *storagev1.VolumeAttachment, *corev1.PersistentVolumeSpec, string,
+		) (attach.PublishFunc, error) {
 			return func(context.Context) (map[string]string, error) { return map[string]string{"lun": "3"}, nil }, nil
 		},
-		PrepareUnpublish: func(context.Context, *storagev1.VolumeAttachment, *corev1.CSIPersistentVolumeSource, string) (attach.UnpublishFunc, error) {
+		PrepareUnpublish: func(
+			context.Context, *storagev1.VolumeAttachment, *corev1.CSIPersistentVolumeSource, string,
+		) (attach.UnpublishFunc, error) {
 			return func(context.Context) error { return nil }, nil
 		},
 	}
@@ -91,7 +108,7 @@ func ExampleAttacher() {
 	csiNode.Spec.Drivers[0].NodeID = "i-2"
 	reconcile(va.Name)
 
-	// A delete is. The disk is where it was published.
+	// A delete is one. The unpublish goes to the node ID that the publish went to.
 	_ = vas.Delete(ctx, va.Name, metav1.DeleteOptions{})
 	reconcile(va.Name)
 	// Output:
@@ -103,7 +120,8 @@ func ExampleAttacher() {
 }
 
 func ExampleTracker() {
-	ctx, nodes := context.Background(), fakeapi.New().Client().CoreV1().Nodes()
+	ctx := context.Background()
+	nodes := fakeapi.New().Client().CoreV1().Nodes()
 	_, _ = nodes.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}, metav1.CreateOptions{})
 	tracker, _ := attach.NewTracker("disk.example.com")
 	at := attach.Attachment{Handle: "disk-1", Node: "node-1"}

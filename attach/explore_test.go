@@ -39,7 +39,8 @@ type stage struct {
 }
 
 func (s *stage) set(api *fakeapi.Server) {
-	s.admin, s.name = api.Client(), attach.Name(fixture.Driver, "pv", "node")
+	s.admin = api.Client()
+	s.name = attach.Name(fixture.Driver, "pv", "node")
 	s.pv = fixture.Volume(s.admin, "pv", fixture.Finalizer)
 	s.csiNode = fixture.CSINode(s.admin, fixture.Node(s.admin, "node"), "m0")
 	fixture.Attachment(s.admin, s.name, "pv", "node")
@@ -53,8 +54,10 @@ func (s *stage) call(ctx context.Context, i int, verb, nodeID string) error {
 			return false, context.DeadlineExceeded
 		}
 		s.published[nodeID[1]-'0'] = verb == "publish"
-		if other := &s.sending[1-i]; verb == "publish" && *other == "unpublish "+nodeID && s.unpublishExpires ||
-			verb == "unpublish" && *other == "publish "+nodeID && s.publishExpires {
+		other := &s.sending[1-i]
+		expiresUnpublish := verb == "publish" && *other == "unpublish "+nodeID && s.unpublishExpires
+		expiresPublish := verb == "unpublish" && *other == "publish "+nodeID && s.publishExpires
+		if expiresUnpublish || expiresPublish {
 			*other = "expired"
 		}
 		return true, nil
@@ -63,28 +66,34 @@ func (s *stage) call(ctx context.Context, i int, verb, nodeID string) error {
 }
 
 func (s *stage) attacher(i, runs int) explore.Actor {
+	publish := func(ctx context.Context, _ *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
+		return nil, s.call(ctx, i, "publish", nodeID)
+	}
+	unpublish := func(ctx context.Context, _ *corev1.CSIPersistentVolumeSource, nodeID string) error {
+		return s.call(ctx, i, "unpublish", nodeID)
+	}
 	restart := func() {
 		s.attachers[i] = &attach.Attacher{
-			Driver: fixture.Driver, Timeout: time.Hour,
+			Driver:        fixture.Driver,
+			Timeout:       time.Hour,
 			CachedVolume:  func(string) (*corev1.PersistentVolume, error) { return s.pv, nil },
 			CachedCSINode: func(string) (*storagev1.CSINode, error) { return s.csiNode, nil },
-			Publish: func(ctx context.Context, _ *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
-				return nil, s.call(ctx, i, "publish", nodeID)
-			},
-			Unpublish: func(ctx context.Context, _ *corev1.CSIPersistentVolumeSource, nodeID string) error {
-				return s.call(ctx, i, "unpublish", nodeID)
-			},
+			Publish:       publish,
+			Unpublish:     unpublish,
 		}
 	}
 	restart()
-	return explore.Actor{Name: fmt.Sprint("attacher ", i), Runs: runs, OnCrash: restart, Run: func(ctx context.Context, c kubernetes.Interface) error {
+	sync := func(ctx context.Context, c kubernetes.Interface) error {
 		a := s.attachers[i]
-		a.Attachments, a.Volumes = c.StorageV1().VolumeAttachments(), c.CoreV1().PersistentVolumes()
-		if a.CachedAttachment = fixture.Cached(ctx, a.Attachments); s.nodeIDChanges {
+		a.Attachments = c.StorageV1().VolumeAttachments()
+		a.Volumes = c.CoreV1().PersistentVolumes()
+		a.CachedAttachment = fixture.Cached(ctx, a.Attachments)
+		if s.nodeIDChanges {
 			a.CachedCSINode = fixture.Cached(ctx, c.StorageV1().CSINodes())
 		}
 		return a.Sync(ctx, s.name)
-	}}
+	}
+	return explore.Actor{Name: fmt.Sprint("attacher ", i), Runs: runs, OnCrash: restart, Run: sync}
 }
 
 func event(name string, run func(context.Context, kubernetes.Interface) error) explore.Actor {
@@ -107,7 +116,8 @@ func (s *stage) deleter(guarded bool) explore.Actor {
 
 func (s *stage) recreator() explore.Actor {
 	return event("re-creator", func(ctx context.Context, c kubernetes.Interface) error {
-		_, err := c.StorageV1().VolumeAttachments().Create(ctx, fixture.NewAttachment(s.name, "pv", "node"), metav1.CreateOptions{})
+		va := fixture.NewAttachment(s.name, "pv", "node")
+		_, err := c.StorageV1().VolumeAttachments().Create(ctx, va, metav1.CreateOptions{})
 		return err
 	})
 }
@@ -122,11 +132,15 @@ func records(va *storagev1.VolumeAttachment, nodeID string) bool {
 	return attach.RecordedNodeID(va) == nodeID || attach.RecordedNodeID(va) != "" && slices.Contains(earlier, nodeID)
 }
 
-func (s *stage) world(runs [2]int, others ...explore.Actor) explore.World {
+// syncs says how many times each attacher runs.
+type syncs struct{ first, second int }
+
+func (s *stage) world(runs syncs, others ...explore.Actor) explore.World {
 	return explore.World{
-		Actors: append([]explore.Actor{s.attacher(0, runs[0]), s.attacher(1, runs[1])}, others...),
+		Actors: append([]explore.Actor{s.attacher(0, runs.first), s.attacher(1, runs.second)}, others...),
 		Invariants: []func() error{func() error {
-			if va := s.va(); attach.StateOf(va) == attach.Attached && !s.published[attach.RecordedNodeID(va)[1]-'0'] {
+			va := s.va()
+			if attach.StateOf(va) == attach.Attached && !s.published[attach.RecordedNodeID(va)[1]-'0'] {
 				return errors.New("attached over an empty backend")
 			}
 			return nil
@@ -144,7 +158,8 @@ func (s *stage) world(runs [2]int, others ...explore.Actor) explore.World {
 			return nil
 		}},
 		State: func() string {
-			return fmt.Sprint(s.published[0], s.published[1], s.sending[0], ",", s.sending[1], ",", s.attachers[0].Memory(s.name), ",", s.attachers[1].Memory(s.name))
+			return fmt.Sprint(s.published[0], s.published[1], s.sending[0], ",", s.sending[1], ",",
+				s.attachers[0].Memory(s.name), ",", s.attachers[1].Memory(s.name))
 		},
 	}
 }
@@ -161,26 +176,30 @@ func (s stage) scenario(faults int, kinds explore.Fault, world func(*stage) expl
 }
 
 func deleteAndRecreate(guarded bool) func(*stage) explore.World {
-	return func(s *stage) explore.World { return s.world([2]int{1, 1}, s.deleter(guarded), s.recreator()) }
+	return func(s *stage) explore.World {
+		return s.world(syncs{first: 1, second: 1}, s.deleter(guarded), s.recreator())
+	}
 }
 
 const allButCrash = explore.Fail | explore.LoseReply | explore.StaleRead
 
 func TestExploreKubernetesDeletesAndRecreates(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{unpublishExpires: true}.scenario(fixture.Faults(1), allButCrash, deleteAndRecreate(false)))
+	s := stage{unpublishExpires: true}
+	explore.Check(t, s.scenario(fixture.Faults(1), allButCrash, deleteAndRecreate(false)))
 }
 
 func TestExploreGuardedDeletesSurviveCrashes(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{unpublishExpires: true, publishExpires: true}.scenario(fixture.Faults(1), 0, deleteAndRecreate(true)))
+	s := stage{unpublishExpires: true, publishExpires: true}
+	explore.Check(t, s.scenario(fixture.Faults(1), 0, deleteAndRecreate(true)))
 }
 
 func TestExploreOneAttacherOutlivesAWholeCycleOfTheOther(t *testing.T) {
 	t.Parallel()
 	kinds := fixture.Narrowed(explore.LoseReply, allButCrash)
 	explore.Check(t, stage{unpublishExpires: true}.scenario(1, kinds, func(s *stage) explore.World {
-		w := s.world([2]int{1, 3}, s.deleter(false), s.recreator())
+		w := s.world(syncs{first: 1, second: 3}, s.deleter(false), s.recreator())
 		w.Actors[1].Reliable = fixture.Narrowed(true, false)
 		return w
 	}))
@@ -188,33 +207,40 @@ func TestExploreOneAttacherOutlivesAWholeCycleOfTheOther(t *testing.T) {
 
 func TestExploreTheNodeIDChanges(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{unpublishExpires: true, nodeIDChanges: true}.scenario(fixture.Faults(1), allButCrash, func(s *stage) explore.World {
-		return s.world([2]int{1, 1}, event("new machine", func(ctx context.Context, _ kubernetes.Interface) error {
+	s := stage{unpublishExpires: true, nodeIDChanges: true}
+	explore.Check(t, s.scenario(fixture.Faults(1), allButCrash, func(s *stage) explore.World {
+		newMachine := event("new machine", func(ctx context.Context, _ kubernetes.Interface) error {
 			return explore.Step(ctx, "register", func() error {
 				entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1"}
 				_, err := csinode.Register(ctx, s.admin.StorageV1().CSINodes(), s.admin.CoreV1().Nodes(), "node", entry)
 				return err
 			})
-		}))
+		})
+		return s.world(syncs{first: 1, second: 1}, newMachine)
 	}))
 }
 
 func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, stage{unpublishExpires: true, publishExpires: true}.scenario(1, fixture.Narrowed(explore.LoseReply, 0), func(s *stage) explore.World {
-		at, wanted := attach.Attachment{Handle: "pv", Node: "node"}, false
-		var tracker *attach.Tracker
+	s := stage{unpublishExpires: true, publishExpires: true}
+	explore.Check(t, s.scenario(1, fixture.Narrowed(explore.LoseReply, 0), func(s *stage) explore.World {
+		// The volume starts out attached, and reported on the Node.
+		vas := s.admin.StorageV1().VolumeAttachments()
 		nodes := s.admin.CoreV1().Nodes()
-		fixture.Must(attach.FinishAttach(context.Background(), s.admin.StorageV1().VolumeAttachments(),
-			fixture.Must(attach.BeginAttach(context.Background(), s.admin.StorageV1().VolumeAttachments(), s.va(), "m0")), nil))
-		fixture.Patch(nodes, "node", `{"status":{"volumesAttached":[{"name":"kubernetes.io/csi/disk.example.com^pv"}]}}`, "status")
+		begun := fixture.Must(attach.BeginAttach(context.Background(), vas, s.va(), "m0"))
+		fixture.Must(attach.FinishAttach(context.Background(), vas, begun, nil))
+		fixture.Patch(nodes, "node", `{"status":{"volumesAttached":[{"name":"`+prefix+`pv"}]}}`, "status")
 		s.published[0] = true
 
+		at := attach.Attachment{Handle: "pv", Node: "node"}
+		wanted := false
+		var tracker *attach.Tracker
 		controller := explore.Actor{Name: "controller", Runs: 2, OnCrash: func() { tracker = nil }}
 		controller.Run = func(ctx context.Context, c kubernetes.Interface) (err error) {
 			vas, nodes := c.StorageV1().VolumeAttachments(), c.CoreV1().Nodes()
 			if tracker == nil {
-				if tracker, _, err = attach.LoadTracker(ctx, vas, c.CoreV1().PersistentVolumes(), nodes, fixture.Driver); err != nil {
+				tracker, _, err = attach.LoadTracker(ctx, vas, c.CoreV1().PersistentVolumes(), nodes, fixture.Driver)
+				if err != nil {
 					return err
 				}
 			}
@@ -225,7 +251,7 @@ func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
 			return tracker.Detach(ctx, vas, nodes, at)
 		}
 		reported := func() bool { return len(fixture.Get(nodes, "node").Status.VolumesAttached) > 0 }
-		w := s.world([2]int{1, 1}, controller)
+		w := s.world(syncs{first: 1, second: 1}, controller)
 		w.Invariants = append(w.Invariants, func() error {
 			if reported() && attach.StateOf(s.va()) != attach.Attached {
 				return errors.New("reported while uncertain")
@@ -244,16 +270,17 @@ func TestExploreAnUncertainVolumeIsNeverReported(t *testing.T) {
 	}))
 }
 
-func TestExploreLimitAnOvertakenUnpublish(t *testing.T) {
+func TestExploreLimitAReorderedUnpublish(t *testing.T) {
 	t.Parallel()
 	_, err := explore.Run(t.Context(), stage{}.scenario(0, 0, func(s *stage) explore.World {
-		return s.world([2]int{1, 2}, s.deleter(true), s.recreator())
+		return s.world(syncs{first: 1, second: 2}, s.deleter(true), s.recreator())
 	}))
 	require.ErrorContains(t, err, "attached over an empty backend")
 }
 
 func TestExploreLimitAVanishedObjectAndACrash(t *testing.T) {
 	t.Parallel()
-	_, err := explore.Run(t.Context(), stage{unpublishExpires: true, publishExpires: true}.scenario(1, explore.Crash, deleteAndRecreate(false)))
+	s := stage{unpublishExpires: true, publishExpires: true}
+	_, err := explore.Run(t.Context(), s.scenario(1, explore.Crash, deleteAndRecreate(false)))
 	require.ErrorContains(t, err, "published with no record")
 }

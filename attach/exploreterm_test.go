@@ -43,6 +43,13 @@ type succession struct {
 	tookOver  bool
 }
 
+// registeredAs returns a CSINode on which the driver has a node ID.
+func registeredAs(nodeID string) *storagev1.CSINode {
+	csiNode := &storagev1.CSINode{}
+	csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: fixture.Driver, NodeID: nodeID}}
+	return csiNode
+}
+
 func nameOf(volume string) string { return attach.Name(fixture.Driver, volume, "node") }
 
 // scan notes new resourceVersions. The explorer counts them by name, but a floor needs a real server's order.
@@ -111,7 +118,7 @@ func (s *succession) send(ctx context.Context, verb, volume string) error {
 }
 
 func (s *succession) attacher(pvs map[string]*corev1.PersistentVolume, term *preconditions.Term) *attach.Attacher {
-	csiNode := &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: fixture.Driver, NodeID: "m1"}}}}
+	csiNode := registeredAs("m1")
 	readSecret := func(ctx context.Context) error {
 		return explore.Step(ctx, "read the Secret", func() error { return nil })
 	}
@@ -122,7 +129,9 @@ func (s *succession) attacher(pvs map[string]*corev1.PersistentVolume, term *pre
 		Publish: func(ctx context.Context, volume *corev1.PersistentVolumeSpec, _ string) (map[string]string, error) {
 			return nil, s.send(ctx, "publish", volume.CSI.VolumeHandle)
 		},
-		PrepareUnpublish: func(ctx context.Context, _ *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, _ string) (attach.UnpublishFunc, error) {
+		PrepareUnpublish: func(
+			ctx context.Context, _ *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, _ string,
+		) (attach.UnpublishFunc, error) {
 			return func(ctx context.Context) error {
 				if s.noTerms { // without the check, a freeze before the call is one more step
 					_ = explore.Step(ctx, "thaw", func() error { return nil })
@@ -134,14 +143,20 @@ func (s *succession) attacher(pvs map[string]*corev1.PersistentVolume, term *pre
 }
 
 func (s *succession) sync(ctx context.Context, c kubernetes.Interface, leader int, volume string) error {
-	a, vas := s.attachers[leader], ordered{s, c.StorageV1().VolumeAttachments()}
-	a.Attachments, a.Volumes, a.CachedAttachment = vas, c.CoreV1().PersistentVolumes(), fixture.Cached(ctx, vas)
+	vas := ordered{succession: s, client: c.StorageV1().VolumeAttachments()}
+	a := s.attachers[leader]
+	a.Attachments = vas
+	a.Volumes = c.CoreV1().PersistentVolumes()
+	a.CachedAttachment = fixture.Cached(ctx, vas)
 	return a.Sync(ctx, nameOf(volume))
 }
 
 func (s succession) setup(api *fakeapi.Server) (explore.World, error) {
-	ctx, admin, pvs := context.Background(), api.Client(), map[string]*corev1.PersistentVolume{}
-	s.admin, s.published = admin.StorageV1().VolumeAttachments(), map[string]bool{}
+	ctx := context.Background()
+	admin := api.Client()
+	pvs := map[string]*corev1.PersistentVolume{}
+	s.admin = admin.StorageV1().VolumeAttachments()
+	s.published = map[string]bool{}
 	for i := range s.attachers {
 		if !s.noTerms {
 			s.terms[i] = &preconditions.Term{}
@@ -157,6 +172,7 @@ func (s succession) setup(api *fakeapi.Server) (explore.World, error) {
 		fixture.Check(s.scan())
 	}
 
+	first := func(ctx context.Context, c kubernetes.Interface) error { return s.sync(ctx, c, 0, "live") }
 	second := func(ctx context.Context, c kubernetes.Interface) error {
 		if _, err := explore.Call(ctx, "campaign", s.takeOver); err != nil {
 			return err
@@ -165,7 +181,7 @@ func (s succession) setup(api *fakeapi.Server) (explore.World, error) {
 	}
 	return explore.World{
 		Actors: []explore.Actor{
-			{Name: "first leader", Runs: 2, Run: func(ctx context.Context, c kubernetes.Interface) error { return s.sync(ctx, c, 0, "live") }},
+			{Name: "first leader", Runs: 2, Run: first},
 			{Name: "second leader", Runs: 2, Run: second, Reliable: s.secondReliable},
 			event("re-creator", func(ctx context.Context, c kubernetes.Interface) error {
 				va := fixture.NewAttachment(nameOf("live"), "live", "node")
@@ -180,14 +196,17 @@ func (s succession) setup(api *fakeapi.Server) (explore.World, error) {
 		}},
 		Goals: []func() error{func() error {
 			va := fixture.Get(s.admin, nameOf("live"))
-			if s.published["old"] || s.published["live"] != (va != nil) || va != nil && attach.StateOf(va) != attach.Attached {
+			unfinished := va != nil && attach.StateOf(va) != attach.Attached
+			if s.published["old"] || s.published["live"] != (va != nil) || unfinished {
 				return errors.New("the backend and the API differ")
 			}
 			return nil
 		}},
 		State: func() string {
 			return fmt.Sprint(s.published, s.tookOver, s.versions,
-				s.attachers[0].Memory(nameOf("live")), s.attachers[1].Memory(nameOf("live")), s.attachers[1].Memory(nameOf("old")))
+				s.attachers[0].Memory(nameOf("live")),
+				s.attachers[1].Memory(nameOf("live")),
+				s.attachers[1].Memory(nameOf("old")))
 		},
 	}, nil
 }
@@ -207,7 +226,8 @@ func (s succession) explore(t *testing.T, faults int, kinds explore.Fault) (err 
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var result explore.Result
-		result, err = explore.Run(t.Context(), explore.Scenario{Setup: s.setup, Faults: faults, Kinds: kinds, Patience: time.Hour})
+		scenario := explore.Scenario{Setup: s.setup, Faults: faults, Kinds: kinds, Patience: time.Hour}
+		result, err = explore.Run(t.Context(), scenario)
 		assert.Empty(t, result.Warnings)
 		t.Log(result)
 	})

@@ -23,7 +23,8 @@ func (a *Attacher) Memory(name string) string {
 	if e.va != nil {
 		fmt.Fprint(&text, " saw ", e.va.ResourceVersion)
 	}
-	fmt.Fprintln(&text, e.attached, e.finished, e.term, e.source != nil, set(e.raceEnds), set(e.lateUnpublish), len(e.publishAgain))
+	fmt.Fprintln(&text, e.attached, e.finished, e.term, e.source != nil)
+	fmt.Fprintln(&text, set(e.raceEnds), set(e.lateUnpublish), len(e.publishAgain))
 	for _, n := range e.nodes {
 		fmt.Fprintln(&text, n.id, n.pending, n.failures, set(n.latePublish), len(n.unpublishAgain))
 	}

@@ -41,7 +41,7 @@ func timed(t *testing.T, name string, play func(*testing.T, timedRig)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r, client := rig(t)
-			play(t, timedRig{r, r.Attacher(), client})
+			play(t, timedRig{AttachRig: r, a: r.Attacher(), client: client})
 		})
 	})
 }
@@ -93,10 +93,11 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		time.Sleep(time.Second)
 		r.client.ClearActions()
 		r.does(publishAgain + ", again in 1m30s")
-		assert.Equal(t, []string{"patch volumeattachments"}, fixture.Requests(r.client), "a follow-up costs one request")
+		requests := fixture.Requests(r.client)
+		assert.Equal(t, []string{"patch volumeattachments"}, requests, "a follow-up costs one request")
 
 		time.Sleep(time.Minute)
-		r.Backend("m1", false)
+		r.Backend("m1", false) // the unpublish that timed out lands
 		time.Sleep(30 * time.Second)
 		r.Calls = nil
 		r.Sync(r.a)
@@ -110,7 +111,7 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		r.detachAfter(errTimedOut)
 		assert.Equal(t, 30*time.Second, fixture.Must(r.a.Reconcile(t.Context(), r.onNodeB())).RequeueAfter)
 	})
-	timed(t, "a follow-up that fails leaves the object alone, and is retried for a while", func(t *testing.T, r timedRig) {
+	timed(t, "a failed follow-up leaves the status, and is retried for a while", func(t *testing.T, r timedRig) {
 		r.detachAfter(errTimedOut)
 		r.Create()
 		r.Sync(r.a)
@@ -120,7 +121,7 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		result, err := r.a.Reconcile(t.Context(), r.Name)
 		require.ErrorContains(t, err, "busy")
 		assert.Zero(t, result.RequeueAfter, "the retries back off")
-		assert.Equal(t, storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": "m1"}}, r.VA().Status)
+		assert.Equal(t, attachedTo("m1"), r.VA().Status)
 		time.Sleep(11 * time.Minute)
 		r.does("the volume is attached")
 	})
@@ -162,14 +163,14 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		r.a.FollowUps = []time.Duration{time.Minute, time.Second}
 		require.ErrorContains(t, r.a.Sync(t.Context(), r.Name), "FollowUps must be positive and rising")
 	})
-	timed(t, "a previous leader's counts", func(_ *testing.T, r timedRig) {
+	timed(t, "a previous leader's unpublish counts", func(_ *testing.T, r timedRig) {
 		r.Sync(r.Attacher())
 		fixture.Delete(r.VAs, r.Name)
 		r.does(detached)
 		r.Create()
 		r.does(attached + ", again in 30s")
 	})
-	timed(t, "so does that of a leader between two of our terms", func(_ *testing.T, r timedRig) {
+	timed(t, "an unpublish by a leader between two of our terms counts", func(_ *testing.T, r timedRig) {
 		r.a.Term = &preconditions.Term{}
 		fixture.Lead(r.a.Term, 1)
 		r.does(attached)
@@ -188,7 +189,7 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		r.does(unpublishOnce + ", again in 1m30s")
 
-		r.Backend("m1", true)
+		r.Backend("m1", true) // the publish that timed out lands
 		next := r.onNodeB()
 		require.ErrorContains(t, r.a.Sync(t.Context(), next), "FailedPrecondition")
 		time.Sleep(90 * time.Second)
@@ -230,7 +231,7 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 		require.NoError(t, r.a.Sync(t.Context(), next))
 		r.Expect("[unpublish m1 publish b1]", "[b1]")
 	})
-	timed(t, "a previous leader's counts", func(t *testing.T, r timedRig) {
+	timed(t, "a previous leader's publish counts", func(t *testing.T, r timedRig) {
 		fixture.Must(attach.BeginAttach(t.Context(), r.VAs, r.VA(), "m1"))
 		r.does(attached)
 		fixture.Delete(r.VAs, r.Name)
@@ -247,7 +248,7 @@ func TestAnObjectThatVanishes(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.does("ControllerUnpublishVolume m1 Vanished")
 	})
-	timed(t, "later, an operator may be, so it is only reported", func(_ *testing.T, r timedRig) {
+	timed(t, "later, an operator may be the cause, so it is only reported", func(_ *testing.T, r timedRig) {
 		r.does(attached)
 		time.Sleep(time.Minute)
 		fixture.Remove(r.VAs, r.Name)
@@ -299,16 +300,17 @@ func TestAnEarlierNodeID(t *testing.T) {
 		r.does(noObject + ", gave up on m1")
 		r.Expect("[publish b1]", "[b1 m1]")
 	})
-	timed(t, "that is the recorded one and hangs gives way after one long timeout", func(_ *testing.T, r timedRig) {
+	timed(t, "that is recorded and hangs is given up on after one long timeout", func(_ *testing.T, r timedRig) {
 		r.a.Timeout = 10 * time.Minute
 		r.Sync(r.a)
 		r.Register("m2")
 		r.Refuse["unpublish m1"] = errTimedOut
 		r.DuringCall = func() { time.Sleep(r.a.Timeout) }
 		fixture.Delete(r.VAs, r.Name)
-		r.does("ControllerUnpublishVolume m1 Terminating failed, ControllerUnpublishVolume m2 Terminating, MarkDetached Terminating, gave up on m1")
+		r.does("ControllerUnpublishVolume m1 Terminating failed, " +
+			"ControllerUnpublishVolume m2 Terminating, MarkDetached Terminating, gave up on m1")
 	})
-	timed(t, "makes room after eight, and is reported", func(t *testing.T, r timedRig) {
+	timed(t, "is dropped from the annotation after eight newer ones, and reported", func(t *testing.T, r timedRig) {
 		var givenUp []string
 		for _, nodeID := range []string{"m1", "m2", "m3", "m4", "m5", "m6", "m7", "m8", "m9"} {
 			r.Register(nodeID)

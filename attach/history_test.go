@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/attach"
@@ -42,7 +41,8 @@ func (h *history) va(node string) *storagev1.VolumeAttachment {
 }
 
 func (h *history) all() []*storagev1.VolumeAttachment {
-	return slices.DeleteFunc([]*storagev1.VolumeAttachment{h.va("a"), h.va("b")}, func(va *storagev1.VolumeAttachment) bool { return va == nil })
+	both := []*storagev1.VolumeAttachment{h.va("a"), h.va("b")}
+	return slices.DeleteFunc(both, func(va *storagev1.VolumeAttachment) bool { return va == nil })
 }
 
 func (h *history) require(holds bool, what string) {
@@ -51,7 +51,7 @@ func (h *history) require(holds bool, what string) {
 	}
 }
 
-// answer is the driver's, and the operator may strike while it works.
+// answer returns the driver's answer to a call. An operator may make an edit during the call.
 func (h *history) answer() error {
 	if h.calm {
 		return nil
@@ -59,7 +59,9 @@ func (h *history) answer() error {
 	if h.random.IntN(4) == 0 {
 		h.edit()
 	}
-	codes := []drivererr.Code{drivererr.DeadlineExceeded, drivererr.FailedPrecondition, drivererr.NotFound, fixture.Internal}
+	codes := []drivererr.Code{
+		drivererr.DeadlineExceeded, drivererr.FailedPrecondition, drivererr.NotFound, fixture.Internal,
+	}
 	if h.random.IntN(5) < 2 {
 		return fixture.StatusError(pick(h, codes...))
 	}
@@ -67,19 +69,22 @@ func (h *history) answer() error {
 }
 
 func (h *history) restart() {
-	ctx, vas, pvs := h.t.Context(), h.admin.StorageV1().VolumeAttachments(), h.admin.CoreV1().PersistentVolumes()
+	ctx := h.t.Context()
+	vas, pvs := h.admin.StorageV1().VolumeAttachments(), h.admin.CoreV1().PersistentVolumes()
 	h.a = &attach.Attacher{
 		Driver: fixture.Driver, Timeout: time.Minute, Attachments: vas, Volumes: pvs,
 		CachedAttachment:    fixture.Live(ctx, vas),
 		CachedVolume:        fixture.Live(ctx, pvs),
 		CachedAttachmentsOf: func(string) ([]*storagev1.VolumeAttachment, error) { return h.all(), nil },
 		CachedCSINode: func(node string) (*storagev1.CSINode, error) {
-			return &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: fixture.Driver, NodeID: h.idOf[node]}}}}, nil
+			return registeredAs(h.idOf[node]), nil
 		},
 		Publish: func(context.Context, *corev1.PersistentVolumeSpec, string) (map[string]string, error) {
 			return nil, h.answer()
 		},
-		PrepareUnpublish: func(_ context.Context, _ *storagev1.VolumeAttachment, _ *corev1.CSIPersistentVolumeSource, nodeID string) (attach.UnpublishFunc, error) {
+		PrepareUnpublish: func(
+			_ context.Context, _ *storagev1.VolumeAttachment, _ *corev1.CSIPersistentVolumeSource, nodeID string,
+		) (attach.UnpublishFunc, error) {
 			return func(context.Context) error {
 				for _, va := range h.all() {
 					recorded := va.Annotations["csi.alpha.kubernetes.io/node-id"]
@@ -100,7 +105,8 @@ func (h *history) answerRarely() error {
 
 func (h *history) edit() {
 	vas, pvs := h.admin.StorageV1().VolumeAttachments(), h.admin.CoreV1().PersistentVolumes()
-	node, nodeID := pick(h, "a", "b"), pick(h, "m1", "m2", "m3", "")
+	node := pick(h, "a", "b")
+	nodeID := pick(h, "m1", "m2", "m3", "")
 	name := attach.Name(fixture.Driver, "pv", node)
 	edit := pick(h, "delete", "delete", "unprotect", "hold", "annotate", "scribble", "status", "rename", "PV")
 	if h.va(node) == nil {
@@ -137,13 +143,16 @@ func (h *history) edit() {
 }
 
 func (h *history) sync(node, how string) {
-	name, before := attach.Name(fixture.Driver, "pv", node), h.va(node)
+	name := attach.Name(fixture.Driver, "pv", node)
+	before := h.va(node)
 	operation := h.a.Reconcile
 	switch {
 	case how == "publish":
 		operation = h.a.ForcePublish
 	case how == "unpublish" && before != nil:
-		operation = func(ctx context.Context, _ string) (attach.Result, error) { return h.a.ForceUnpublish(ctx, before) }
+		operation = func(ctx context.Context, _ string) (attach.Result, error) {
+			return h.a.ForceUnpublish(ctx, before)
+		}
 	}
 	edits := len(h.log)
 	result, err := operation(h.t.Context(), name)
@@ -155,23 +164,25 @@ func (h *history) sync(node, how string) {
 			continue
 		}
 		h.seen[step.Reason]++
-		h.require(step.Reason != attach.Forced || how != "" || step.FollowUp, "a forced unpublish that nobody asked for")
+		askedFor := how != "" || step.FollowUp
+		h.require(step.Reason != attach.Forced || askedFor, "a forced unpublish that nobody asked for")
 		inUse := before != nil && before.DeletionTimestamp == nil && before.Status.Attached
 		h.require(!inUse || !undisturbed || step.Reason == attach.Forced, "an unpublish under an attached object")
 	}
 }
 
-// settle repairs what no attacher can do without, and checks that every object then gets what it asks.
+// settle restores the PV and the node IDs, and checks that one sync then attaches or detaches each object.
 func (h *history) settle() {
-	h.calm, h.idOf = true, map[string]string{"a": "m1", "b": "m2"}
+	h.calm = true
+	h.idOf = map[string]string{"a": "m1", "b": "m2"}
 	if fixture.Get(h.admin.CoreV1().PersistentVolumes(), "pv") == nil {
 		fixture.Volume(h.admin, "pv")
 	}
 	for _, node := range []string{"a", "b"} {
 		h.sync(node, "")
 	}
-	for _, va := range fixture.Must(h.admin.StorageV1().VolumeAttachments().List(h.t.Context(), metav1.ListOptions{})).Items {
-		state := attach.StateOf(&va)
+	for _, va := range h.all() {
+		state := attach.StateOf(va)
 		h.require(state == attach.Attached || state == attach.Detached, "an object that is left "+state.String())
 	}
 }
@@ -181,11 +192,13 @@ func TestNoHistoryOfEditsByHandUnpublishesAWantedVolume(t *testing.T) {
 	for seed := range uint64(300) {
 		synctest.Test(t, func(t *testing.T) {
 			h := &history{t: t, random: rand.New(rand.NewPCG(seed, 0)), admin: fakeapi.New().Client(), seen: seen}
-			h.idOf, h.log = map[string]string{"a": "m1", "b": "m2"}, []string{fmt.Sprint("seed ", seed)}
+			h.idOf = map[string]string{"a": "m1", "b": "m2"}
+			h.log = []string{fmt.Sprint("seed ", seed)}
 			fixture.Volume(h.admin, "pv")
 			h.restart()
 			for range 60 {
-				switch roll := h.random.IntN(20); {
+				roll := h.random.IntN(20)
+				switch {
 				case roll == 0:
 					h.restart()
 				case roll == 1:

@@ -17,7 +17,8 @@ import (
 	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
-// objectWith returns a VolumeAttachment with the traits, and the node IDs as m1>m2, oldest first.
+// objectWith returns a VolumeAttachment with the traits below. Any other word gives its recorded node IDs,
+// oldest first, such as m1>m2.
 func objectWith(traits string) *storagev1.VolumeAttachment {
 	if traits == "gone" {
 		return nil
@@ -33,7 +34,7 @@ func objectWith(traits string) *storagev1.VolumeAttachment {
 			va.Finalizers = append(va.Finalizers, "example.com/other")
 		case "attached":
 			va.Status.Attached = true
-		case "doubted":
+		case "detachError":
 			va.Status.DetachError = &storagev1.VolumeError{}
 		case "terminating":
 			va.DeletionTimestamp = &metav1.Time{}
@@ -78,6 +79,7 @@ func TestPlan(t *testing.T) {
 		p.unpublished = outcomes
 		return p
 	}
+	unpublished := func(outcomes map[string]error) progress { return tried(progress{}, outcomes) }
 	m1 := func(n nodeMemory) memory {
 		n.id = "m1"
 		return memory{nodes: []*nodeMemory{&n}}
@@ -98,55 +100,246 @@ func TestPlan(t *testing.T) {
 		{why: "a terminating PV", va: "new", pv: "terminating", want: "RecordError"},
 		{why: "no registration", va: "new", nodeID: "none", want: "RecordError"},
 		{why: "attached", va: "finalizer attached m1", want: "nothing"},
-		{why: "a new ID is no request", va: "finalizer attached m1", nodeID: "m2", want: "nothing"},
-		{why: "nor is a removed finalizer", va: "attached m1", memory: m1(nodeMemory{pending: Wanted}), want: "nothing"},
-		{why: "a due repeat", va: "finalizer attached m1", memory: memory{publishAgain: due}, want: "publish m1 Wanted follow-up"},
-		{why: "but not to another ID", va: "finalizer attached m1", nodeID: "m2", memory: memory{publishAgain: due}, want: "nothing"},
+		{why: "a new ID is no request to detach", va: "finalizer attached m1", nodeID: "m2", want: "nothing"},
+		{
+			why:    "a removed finalizer is no request to detach",
+			va:     "attached m1",
+			memory: m1(nodeMemory{pending: Wanted}),
+			want:   "nothing",
+		},
+		{
+			why:    "a follow-up is due",
+			va:     "finalizer attached m1",
+			memory: memory{publishAgain: due},
+			want:   "publish m1 Wanted follow-up",
+		},
+		{
+			why:    "no follow-up goes to another ID",
+			va:     "finalizer attached m1",
+			nodeID: "m2",
+			memory: memory{publishAgain: due},
+			want:   "nothing",
+		},
 		{why: "forced", va: "finalizer attached m1", nodeID: "m2", request: forced, want: "publish m2 Forced"},
 
-		{why: "a failure is recorded", va: "finalizer m1", progress: progress{publishes: 1, attachErr: internal}, want: "RecordError"},
-		{why: "once", va: "finalizer m1", progress: progress{publishes: 1, attachErr: internal, attachOver: true}, want: "error"},
+		{
+			why:      "a failure is recorded",
+			va:       "finalizer m1",
+			progress: progress{publishes: 1, attachErr: internal},
+			want:     "RecordError",
+		},
+		{
+			why:      "a failure is recorded only once",
+			va:       "finalizer m1",
+			progress: progress{publishes: 1, attachErr: internal, attachOver: true},
+			want:     "error",
+		},
 		{why: "refused, with no earlier ID", va: "finalizer m1", progress: refused, want: "RecordError"},
-		{why: "refused, never attached", va: "finalizer m1>m2", nodeID: "m2", progress: refused, want: "unpublish m1 RollBack"},
-		{why: "refused, once attached", va: "finalizer attached doubted m1>m2", nodeID: "m2", progress: refused, want: "RecordError"},
-		{why: "and since edited", va: "finalizer m1>m2", nodeID: "m2", progress: refused, memory: memory{attached: "uid"}, want: "RecordError"},
-		{why: "refused and forced", va: "finalizer attached doubted m1>m2", nodeID: "m2", request: forced, progress: refused, want: "unpublish m1 Forced"},
-		{why: "but attached by another since", va: "finalizer attached m1>m2", nodeID: "m2", request: forced, progress: refused, want: "RecordError"},
-		{why: "but the record has gone back", va: "finalizer m2>m1", nodeID: "m2", progress: refused, want: "RecordError"},
-		{why: "but another wants that ID", va: "finalizer m1>m2", nodeID: "m2", progress: refused, others: others{wantedOn: []string{"m1"}}, want: "RecordError"},
-		{why: "but that ID is hopeless", va: "finalizer m1>m2", nodeID: "m2", progress: refused, memory: m1(nodeMemory{failures: 10}), want: "RecordError"},
-		{why: "moved", va: "finalizer m1>m2", nodeID: "m2", progress: tried(refused, map[string]error{"m1": nil}), want: "publish m2 Wanted"},
+		{
+			why:      "refused, never attached",
+			va:       "finalizer m1>m2",
+			nodeID:   "m2",
+			progress: refused,
+			want:     "unpublish m1 RollBack",
+		},
+		{
+			why:      "refused, once attached",
+			va:       "finalizer attached detachError m1>m2",
+			nodeID:   "m2",
+			progress: refused,
+			want:     "RecordError",
+		},
+		{
+			why:      "refused, once attached, and the status since edited",
+			va:       "finalizer m1>m2",
+			nodeID:   "m2",
+			progress: refused,
+			memory:   memory{attached: "uid"},
+			want:     "RecordError",
+		},
+		{
+			why:      "refused and forced",
+			va:       "finalizer attached detachError m1>m2",
+			nodeID:   "m2",
+			request:  forced,
+			progress: refused,
+			want:     "unpublish m1 Forced",
+		},
+		{
+			why:      "refused and forced, but another attacher has attached it since",
+			va:       "finalizer attached m1>m2",
+			nodeID:   "m2",
+			request:  forced,
+			progress: refused,
+			want:     "RecordError",
+		},
+		{
+			why:      "refused, but the annotation has gone back to the earlier ID",
+			va:       "finalizer m2>m1",
+			nodeID:   "m2",
+			progress: refused,
+			want:     "RecordError",
+		},
+		{
+			why:      "refused, but another VolumeAttachment wants the earlier ID",
+			va:       "finalizer m1>m2",
+			nodeID:   "m2",
+			progress: refused,
+			others:   others{wantedOn: []string{"m1"}},
+			want:     "RecordError",
+		},
+		{
+			why:      "refused, but the earlier ID has failed ten times",
+			va:       "finalizer m1>m2",
+			nodeID:   "m2",
+			progress: refused,
+			memory:   m1(nodeMemory{failures: 10}),
+			want:     "RecordError",
+		},
+		{
+			why:      "refused, and unpublished from the earlier ID",
+			va:       "finalizer m1>m2",
+			nodeID:   "m2",
+			progress: tried(refused, map[string]error{"m1": nil}),
+			want:     "publish m2 Wanted",
+		},
 
-		{why: "a detach goes to the recorded ID", va: "terminating finalizer m1", nodeID: "m2", want: "unpublish m1 Terminating"},
-		{why: "or the present one", va: "terminating finalizer", nodeID: "m2", want: "unpublish m2 Terminating"},
-		{why: "neither", va: "terminating finalizer", nodeID: "none", want: "RecordError"},
+		{
+			why:    "a detach goes to the recorded ID",
+			va:     "terminating finalizer m1",
+			nodeID: "m2",
+			want:   "unpublish m1 Terminating",
+		},
+		{
+			why:    "with no recorded ID, to the present one",
+			va:     "terminating finalizer",
+			nodeID: "m2",
+			want:   "unpublish m2 Terminating",
+		},
+		{why: "no ID at all", va: "terminating finalizer", nodeID: "none", want: "RecordError"},
 		{why: "no handle", va: "terminating finalizer m1", pv: "gone", want: "RecordError"},
-		{why: "done", va: "terminating finalizer m1", progress: progress{unpublished: map[string]error{"m1": nil}}, want: "MarkDetached Terminating"},
-		{why: "failed", va: "terminating finalizer m1", nodeID: "m2", progress: progress{unpublished: map[string]error{"m1": internal}}, want: "RecordError"},
-		{why: "an unknown ID", va: "terminating finalizer m1", nodeID: "m2", progress: progress{unpublished: map[string]error{"m1": unknown}}, want: "unpublish m2 Terminating"},
-		{why: "is reported", va: "terminating finalizer m1", nodeID: "m2", progress: progress{unpublished: map[string]error{"m1": unknown, "m2": nil}}, want: "MarkDetached Terminating without m1"},
-		{why: "an earlier ID comes second", va: "terminating finalizer m1>m2", progress: progress{unpublished: map[string]error{"m2": nil}}, want: "unpublish m1 Terminating"},
-		{why: "and may fail", va: "terminating finalizer m1>m2", progress: progress{unpublished: map[string]error{"m2": nil, "m1": internal}}, want: "MarkDetached Terminating"},
-		{why: "another wants the ID", va: "terminating finalizer m1", others: others{wantedOn: []string{"m1"}}, want: "MarkDetached Terminating without m1"},
+		{
+			why:      "the unpublish succeeded",
+			va:       "terminating finalizer m1",
+			progress: unpublished(map[string]error{"m1": nil}),
+			want:     "MarkDetached Terminating",
+		},
+		{
+			why:      "the unpublish failed",
+			va:       "terminating finalizer m1",
+			nodeID:   "m2",
+			progress: unpublished(map[string]error{"m1": internal}),
+			want:     "RecordError",
+		},
+		{
+			why:      "the driver does not know the recorded ID",
+			va:       "terminating finalizer m1",
+			nodeID:   "m2",
+			progress: unpublished(map[string]error{"m1": unknown}),
+			want:     "unpublish m2 Terminating",
+		},
+		{
+			why:      "an ID that the driver does not know is given up on",
+			va:       "terminating finalizer m1",
+			nodeID:   "m2",
+			progress: unpublished(map[string]error{"m1": unknown, "m2": nil}),
+			want:     "MarkDetached Terminating without m1",
+		},
+		{
+			why:      "an earlier ID comes second",
+			va:       "terminating finalizer m1>m2",
+			progress: unpublished(map[string]error{"m2": nil}),
+			want:     "unpublish m1 Terminating",
+		},
+		{
+			why:      "an earlier ID may fail",
+			va:       "terminating finalizer m1>m2",
+			progress: unpublished(map[string]error{"m2": nil, "m1": internal}),
+			want:     "MarkDetached Terminating",
+		},
+		{
+			why:    "another wants the ID",
+			va:     "terminating finalizer m1",
+			others: others{wantedOn: []string{"m1"}},
+			want:   "MarkDetached Terminating without m1",
+		},
 
 		{why: "nothing is known", va: "gone", want: "nothing"},
 		{why: "an operator's removal", va: "terminating held attached m1", want: "nothing"},
-		{why: "our own", va: "terminating held attached m1", memory: memory{finished: "uid"}, want: "MarkDetached Terminating"},
+		{
+			why:    "our own removal",
+			va:     "terminating held attached m1",
+			memory: memory{finished: "uid"},
+			want:   "MarkDetached Terminating",
+		},
 		{why: "never reported", va: "gone", memory: m1(nodeMemory{pending: RollBack}), want: "unpublish m1 RollBack"},
 		{why: "a racing delete", va: "gone", memory: m1(nodeMemory{pending: Vanished}), want: "unpublish m1 Vanished"},
-		{why: "a successor comes first", va: "new", nodeID: "m2", memory: m1(nodeMemory{pending: Vanished}), want: "publish m2 Wanted"},
-		{why: "no retry while attached", va: "gone", memory: m1(nodeMemory{pending: RollBack, failures: 1}), others: others{attached: true}, want: "nothing without m1"},
-		{why: "ten failures", va: "gone", memory: m1(nodeMemory{pending: RollBack, failures: 10}), want: "nothing without m1"},
-		{why: "a due repeat", va: "gone", memory: m1(nodeMemory{unpublishAgain: due, undoneFor: Terminating}), want: "unpublish m1 Terminating follow-up"},
-		{why: "not while attached", va: "gone", memory: m1(nodeMemory{unpublishAgain: due}), others: others{attached: true}, want: "nothing"},
+		{
+			why:    "a successor comes first",
+			va:     "new",
+			nodeID: "m2",
+			memory: m1(nodeMemory{pending: Vanished}),
+			want:   "publish m2 Wanted",
+		},
+		{
+			why:    "no retry while attached",
+			va:     "gone",
+			memory: m1(nodeMemory{pending: RollBack, failures: 1}),
+			others: others{attached: true},
+			want:   "nothing without m1",
+		},
+		{
+			why:    "ten failures",
+			va:     "gone",
+			memory: m1(nodeMemory{pending: RollBack, failures: 10}),
+			want:   "nothing without m1",
+		},
+		{
+			why:    "a follow-up is due",
+			va:     "gone",
+			memory: m1(nodeMemory{unpublishAgain: due, undoneFor: Terminating}),
+			want:   "unpublish m1 Terminating follow-up",
+		},
+		{
+			why:    "no follow-up while attached",
+			va:     "gone",
+			memory: m1(nodeMemory{unpublishAgain: due}),
+			others: others{attached: true},
+			want:   "nothing",
+		},
 
-		{why: "asked for", va: "gone", request: request{forceUnpublish: objectWith("m1")}, want: "unpublish m1 Forced"},
-		{why: "but wanted", va: "new", request: request{forceUnpublish: objectWith("m1")}, want: "error"},
-		{why: "but wanted by another", va: "gone", request: request{forceUnpublish: objectWith("m1")}, others: others{wantedOn: []string{"m1"}}, want: "error"},
+		{
+			why:     "a forced unpublish",
+			va:      "gone",
+			request: request{forceUnpublish: objectWith("m1")},
+			want:    "unpublish m1 Forced",
+		},
+		{
+			why:     "forced, but the object is wanted",
+			va:      "new",
+			request: request{forceUnpublish: objectWith("m1")},
+			want:    "error",
+		},
+		{
+			why:     "forced, but another VolumeAttachment wants the ID",
+			va:      "gone",
+			request: request{forceUnpublish: objectWith("m1")},
+			others:  others{wantedOn: []string{"m1"}},
+			want:    "error",
+		},
 	} {
-		f := facts{va: objectWith(row.va), request: row.request, progress: row.progress, memory: &row.memory, others: row.others, callsDriver: true, now: now}
+		f := facts{
+			va:          objectWith(row.va),
+			request:     row.request,
+			progress:    row.progress,
+			memory:      &row.memory,
+			others:      row.others,
+			callsDriver: true,
+			now:         now,
+		}
 		f.pv = &corev1.PersistentVolume{Spec: fixture.VolumeSpec("pv")}
-		f.source, f.nodeID = f.pv.Spec.CSI, cmp.Or(row.nodeID, "m1")
+		f.source = f.pv.Spec.CSI
+		f.nodeID = cmp.Or(row.nodeID, "m1")
 		if row.nodeID == "none" {
 			f.nodeID, f.nodeErr = "", errors.New("not registered")
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -31,6 +32,11 @@ func rig(t *testing.T) (*hazards.AttachRig, *fake.Clientset) {
 	return hazards.NewAttachRig(t, c), c.Subject.(*fake.Clientset)
 }
 
+// attachedTo returns the status after the rig's driver has published to a node ID.
+func attachedTo(nodeID string) storagev1.VolumeAttachmentStatus {
+	return storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": nodeID}}
+}
+
 func TestNames(t *testing.T) {
 	// printf abc | sha256sum
 	assert.Equal(t, "csi-ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", attach.Name("b", "a", "c"))
@@ -43,19 +49,20 @@ func TestStateOf(t *testing.T) {
 		terminating, finalizer, attached, detachError bool
 		want                                          attach.State
 	}{
-		{false, false, false, false, attach.NotStarted},
-		{false, true, false, false, attach.Uncertain},
-		{false, false, true, false, attach.Attached},
-		{false, true, true, false, attach.Attached},
-		{false, false, true, true, attach.Uncertain},
-		{false, true, true, true, attach.Uncertain},
-		{true, true, false, false, attach.Uncertain},
-		{true, true, true, false, attach.Uncertain},
-		{true, false, false, false, attach.Detached},
-		{true, false, true, true, attach.Detached},
+		{want: attach.NotStarted},
+		{finalizer: true, want: attach.Uncertain},
+		{attached: true, want: attach.Attached},
+		{finalizer: true, attached: true, want: attach.Attached},
+		{attached: true, detachError: true, want: attach.Uncertain},
+		{finalizer: true, attached: true, detachError: true, want: attach.Uncertain},
+		{terminating: true, finalizer: true, want: attach.Uncertain},
+		{terminating: true, finalizer: true, attached: true, want: attach.Uncertain},
+		{terminating: true, want: attach.Detached},
+		{terminating: true, attached: true, detachError: true, want: attach.Detached},
 	} {
 		va := fixture.NewAttachment("va", "pv", "node", "external-attacher/another-driver")
-		if va.Status.Attached = row.attached; row.terminating {
+		va.Status.Attached = row.attached
+		if row.terminating {
 			va.DeletionTimestamp = &metav1.Time{}
 		}
 		if row.finalizer {
@@ -71,48 +78,63 @@ func TestStateOf(t *testing.T) {
 
 func TestDeleteVAWithRV(t *testing.T) {
 	r, client := rig(t)
-	vas, stale := client.StorageV1().VolumeAttachments(), r.VA()
+	vas := client.StorageV1().VolumeAttachments()
+	stale := r.VA()
 	fixture.Touch(r.VAs, stale)
 	assert.True(t, preconditions.IsStale(attach.DeleteVAWithRV(t.Context(), vas, stale)))
 	current := r.VA()
 	require.NoError(t, attach.DeleteVAWithRV(t.Context(), vas, current))
 	require.NoError(t, attach.DeleteVAWithRV(t.Context(), vas, current), "already gone")
 	require.ErrorContains(t, attach.DeleteVAWithRV(t.Context(), vas, nil), "nil")
-	assert.Equal(t, []string{"delete volumeattachments", "delete volumeattachments", "delete volumeattachments"}, fixture.Requests(client))
+	assert.Equal(t, slices.Repeat([]string{"delete volumeattachments"}, 3), fixture.Requests(client))
 }
 
 func TestMarkUncertainOnDetachError(t *testing.T) {
 	r, client := rig(t)
-	ctx, vas := t.Context(), client.StorageV1().VolumeAttachments()
+	ctx := t.Context()
+	vas := client.StorageV1().VolumeAttachments()
 	r.Sync(r.Attacher())
 	stale := fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["a/b","`+fixture.Finalizer+`"]}}`)
 	untouched := stale.DeepCopy()
 	fixture.Touch(r.VAs, stale)
 	client.ClearActions()
-	require.ErrorContains(t, fixture.ErrorOf(attach.MarkUncertainOnDetachError(ctx, vas, stale, nil)), "the error is nil")
+
+	// A nil error is refused before any request.
+	_, err := attach.MarkUncertainOnDetachError(ctx, vas, stale, nil)
+	require.ErrorContains(t, err, "the error is nil")
 	assert.Empty(t, fixture.Requests(client))
 
+	// Any other is recorded, even from a stale copy, which is left unchanged.
 	va := fixture.Must(attach.MarkUncertainOnDetachError(ctx, vas, stale, errors.New("")))
 	assert.Equal(t, r.VA(), va)
 	assert.Equal(t, attach.Uncertain, attach.StateOf(va))
 	assert.True(t, va.Status.Attached)
 	assert.Equal(t, untouched, stale)
 
+	// An error that comes after another attacher's detach is not recorded.
 	fixture.Delete(r.VAs, r.Name)
 	r.Sync(r.Attacher())
-	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.MarkUncertainOnDetachError(ctx, vas, va, errors.New("late")))))
+	_, err = attach.MarkUncertainOnDetachError(ctx, vas, va, errors.New("late"))
+	assert.True(t, preconditions.IsSuperseded(err))
 }
 
 func TestRequestsForEachOperation(t *testing.T) {
 	r, client := rig(t)
 	a := r.Attacher()
+
+	// A first attach takes three requests, and a second sync none.
 	r.Sync(a)
 	r.Sync(a)
-	assert.Equal(t, []string{"patch persistentvolumes", "patch volumeattachments", "patch volumeattachments/status"}, fixture.Requests(client))
+	want := []string{"patch persistentvolumes", "patch volumeattachments", "patch volumeattachments/status"}
+	assert.Equal(t, want, fixture.Requests(client))
+
+	// A detach without a term takes two.
 	fixture.Delete(r.VAs, r.Name)
 	r.Sync(a)
 	r.Sync(a)
 	assert.Equal(t, []string{"get volumeattachments", "patch volumeattachments"}, fixture.Requests(client))
+
+	// A later attach takes two, since the PV has its finalizer.
 	fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume)
 	old := r.VA()
 	r.Sync(a)
@@ -127,10 +149,11 @@ func TestAFailedAttachSendsItsCodeAndASuccessReplacesTheStatus(t *testing.T) {
 	require.ErrorIs(t, r.Attacher().Sync(t.Context(), r.Name), r.Err)
 	assert.Contains(t, string(client.Actions()[2].(clienttesting.PatchAction).GetPatch()), `"errorCode":8`)
 
-	fixture.Patch(r.VAs, r.Name, `{"status":{"attachmentMetadata":{"old":"x"},"detachError":{"message":"old"}}}`, "status")
+	const oldStatus = `{"status":{"attachmentMetadata":{"old":"x"},"detachError":{"message":"old"}}}`
+	fixture.Patch(r.VAs, r.Name, oldStatus, "status")
 	r.Err = nil
 	r.Sync(r.Attacher())
-	assert.Equal(t, storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": "m1"}}, r.VA().Status)
+	assert.Equal(t, attachedTo("m1"), r.VA().Status)
 }
 
 func TestWhatStopsAnAttachIsRecorded(t *testing.T) {
@@ -163,7 +186,8 @@ func TestWhatStopsAnAttachIsRecorded(t *testing.T) {
 
 func TestAnInlineVolume(t *testing.T) {
 	r, client := rig(t)
-	r.Name = fixture.Must(attach.Create(t.Context(), r.VAs, &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}, r.Volume)).Name
+	inline := &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}
+	r.Name = fixture.Must(attach.Create(t.Context(), r.VAs, inline, r.Volume)).Name
 	r.Sync(r.Attacher())
 	fixture.Delete(r.VAs, r.Name)
 	r.Sync(r.Attacher())
@@ -251,7 +275,7 @@ func TestNeedsSync(t *testing.T) {
 	check(true, "an operator's label", func() { fixture.Touch(r.VAs, r.VA()) })
 	r.Err = nil
 	check(false, "our success", sync)
-	check(true, "doubt", func() {
+	check(true, "a detach error on an attached object", func() {
 		fixture.Must(attach.MarkUncertainOnDetachError(t.Context(), r.VAs, r.VA(), errors.New("lost")))
 	})
 	check(true, "a delete", func() { fixture.Delete(r.VAs, r.Name) })
@@ -274,8 +298,12 @@ func TestOnePagedListingServesABatchOfReleases(t *testing.T) {
 	}
 	fixture.Attachment(admin, "on-the-second-page", "used", "node")
 
-	require.NoError(t, attach.ReleasePVs(t.Context(), client.CoreV1().PersistentVolumes(), client.StorageV1().VolumeAttachments(), batch, fixture.Driver))
-	assert.Equal(t, []string{"list volumeattachments", "list volumeattachments", "patch persistentvolumes", "patch persistentvolumes"}, fixture.Requests(client))
+	pvs, vas := client.CoreV1().PersistentVolumes(), client.StorageV1().VolumeAttachments()
+	require.NoError(t, attach.ReleasePVs(t.Context(), pvs, vas, batch, fixture.Driver))
+	assert.Equal(t, []string{
+		"list volumeattachments", "list volumeattachments",
+		"patch persistentvolumes", "patch persistentvolumes",
+	}, fixture.Requests(client))
 	assert.NotNil(t, fixture.Get(admin.CoreV1().PersistentVolumes(), "used"))
 }
 
@@ -331,14 +359,23 @@ func TestAnOperatorsEditOfWhatTheAttacherWroteNeedsASync(t *testing.T) {
 func TestBeginDetachReadsTheLiveObject(t *testing.T) {
 	r, _ := rig(t)
 	r.Sync(r.Attacher())
-	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.BeginDetach(t.Context(), r.VAs, r.VA()))), "it is wanted")
+
+	// One that is not being deleted needs no unpublish.
+	_, err := attach.BeginDetach(t.Context(), r.VAs, r.VA())
+	assert.True(t, preconditions.IsSuperseded(err))
+
+	// A cache still shows it as terminating after the detach has finished.
 	fixture.Delete(r.VAs, r.Name)
 	cached := r.VA()
 	begun := fixture.Must(attach.BeginDetach(t.Context(), r.VAs, cached))
 	fixture.Must(attach.FinishDetach(t.Context(), r.VAs, begun))
-	assert.True(t, preconditions.IsGone(fixture.ErrorOf(attach.BeginDetach(t.Context(), r.VAs, cached))))
+	_, err = attach.BeginDetach(t.Context(), r.VAs, cached)
+	assert.True(t, preconditions.IsGone(err))
+
+	// A successor has taken the name.
 	r.Create()
-	assert.True(t, preconditions.IsReplaced(fixture.ErrorOf(attach.BeginDetach(t.Context(), r.VAs, cached))))
+	_, err = attach.BeginDetach(t.Context(), r.VAs, cached)
+	assert.True(t, preconditions.IsReplaced(err))
 }
 
 func TestTheStoredRecord(t *testing.T) {
@@ -373,8 +410,11 @@ func TestTheStoredRecord(t *testing.T) {
 
 func TestTheStepsRefuseToRecordACallThatWasNotSent(t *testing.T) {
 	r, client := rig(t)
-	vas, notSent := client.StorageV1().VolumeAttachments(), preconditions.Call{}.Do(t.Context())
-	assert.True(t, preconditions.IsNotSent(fixture.ErrorOf(attach.FailAttach(t.Context(), vas, r.VA(), notSent))))
-	assert.True(t, preconditions.IsNotSent(fixture.ErrorOf(attach.MarkUncertainOnDetachError(t.Context(), vas, r.VA(), notSent))))
+	vas := client.StorageV1().VolumeAttachments()
+	notSent := preconditions.Call{}.Do(t.Context())
+	_, err := attach.FailAttach(t.Context(), vas, r.VA(), notSent)
+	assert.True(t, preconditions.IsNotSent(err))
+	_, err = attach.MarkUncertainOnDetachError(t.Context(), vas, r.VA(), notSent)
+	assert.True(t, preconditions.IsNotSent(err))
 	assert.Empty(t, fixture.Requests(client))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
+// lead makes the attacher acquire the Lease, with this count of transitions.
 func (r timedRig) lead(transitions int32) {
 	if r.a.Term == nil {
 		r.a.Term = &preconditions.Term{}
@@ -111,9 +112,10 @@ func TestADetachUnderATerm(t *testing.T) {
 		r.cache(stale)
 		r.does("the volume is attached")
 	})
-	timed(t, "does not trust a copy that is only newer than a write which changed nothing", func(t *testing.T, r timedRig) {
+	timed(t, "does not trust a copy that is only newer than a no-op write", func(t *testing.T, r timedRig) {
 		older := r.onNodeB()
-		fixture.Must(attach.BeginPublish(t.Context(), r.VAs, fixture.Get(r.VAs, older), fixture.VolumeSpec(r.Volume).CSI, "b1"))
+		volume := fixture.VolumeSpec(r.Volume).CSI
+		fixture.Must(attach.BeginPublish(t.Context(), r.VAs, fixture.Get(r.VAs, older), volume, "b1"))
 		stale := reattachElsewhere(r)
 		r.lead(1)
 		require.NoError(t, r.a.Sync(t.Context(), older))
@@ -138,7 +140,10 @@ func TestALeaderThatFreezesSendsNoCall(t *testing.T) {
 		fixture.Delete(r.VAs, r.Name)
 		unpublish := r.a.Unpublish
 		r.a.Unpublish = nil
-		r.a.PrepareUnpublish = func(_ context.Context, _ *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string) (attach.UnpublishFunc, error) {
+		r.a.PrepareUnpublish = func(
+			_ context.Context, _ *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string,
+		) (attach.UnpublishFunc, error) {
+			// The Lease expires, and the next leader detaches the volume and attaches it again.
 			time.Sleep(fixture.LeaseDuration)
 			r.elsewhere(r.Name)
 			r.Create()

@@ -37,6 +37,7 @@ func TestOnlyAFreshAttachEndsUncertainty(t *testing.T) {
 	require.Error(t, tracker.MarkUncertainOnDetachError(here, nil))
 	assert.Equal(t, attach.Attached, tracker.State(here))
 
+	// After a failed detach, the volume cannot be called attached, and only a multi-node one goes elsewhere.
 	require.NoError(t, tracker.MarkUncertainOnDetachError(here, errors.New("timeout")))
 	require.ErrorContains(t, tracker.FinishAttach(here), "none is under way")
 	require.ErrorIs(t, tracker.BeginAttach(there, false), attach.ErrInUse)
@@ -44,6 +45,7 @@ func TestOnlyAFreshAttachEndsUncertainty(t *testing.T) {
 	assert.Equal(t, []attach.Attachment{here, there}, tracker.Attachments())
 	assert.Equal(t, attach.Uncertain, tracker.State(there))
 
+	// A second FinishDetach does not forget the other node.
 	tracker.FinishDetach(here)
 	tracker.FinishDetach(here)
 	assert.Equal(t, attach.Detached, tracker.State(here))
@@ -71,27 +73,42 @@ const prefix = "kubernetes.io/csi/" + fixture.Driver + "^"
 func TestReportLeavesOtherDriversEntries(t *testing.T) {
 	client := fakeapi.New().Client()
 	fixture.Node(client, "n")
-	fixture.Patch(client.CoreV1().Nodes(), "n", `{"status":{"volumesAttached":[{"name":"`+prefix+`doubted"},{"name":"other^v","devicePath":"/dev/x"}]}}`, "status")
+	listed := `[{"name":"` + prefix + `uncertain"},{"name":"other^v","devicePath":"/dev/x"}]`
+	fixture.Patch(client.CoreV1().Nodes(), "n", `{"status":{"volumesAttached":`+listed+`}}`, "status")
 	tracker := trackerOf(attach.Attachment{Handle: "new", Node: "n"}, attach.Attachment{Handle: "elsewhere", Node: "m"})
-	require.NoError(t, tracker.MarkUncertain(attach.Attachment{Handle: "doubted", Node: "n"}))
+	require.NoError(t, tracker.MarkUncertain(attach.Attachment{Handle: "uncertain", Node: "n"}))
 
 	node := fixture.Must(tracker.Report(t.Context(), client.CoreV1().Nodes(), "n"))
-	assert.Equal(t, []corev1.AttachedVolume{{Name: "other^v", DevicePath: "/dev/x"}, {Name: prefix + "new"}}, node.Status.VolumesAttached)
+	want := []corev1.AttachedVolume{{Name: "other^v", DevicePath: "/dev/x"}, {Name: prefix + "new"}}
+	assert.Equal(t, want, node.Status.VolumesAttached)
 }
 
 func TestASlowReportCannotLandAfterALaterOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api, at := fakeapi.New(), attach.Attachment{Handle: "v", Node: "n"}
-		slow, nodes, tracker := api.Client(), api.Client().CoreV1().Nodes(), trackerOf(at)
+		api := fakeapi.New()
+		slow := api.Client()
+		nodes := api.Client().CoreV1().Nodes()
+		at := attach.Attachment{Handle: "v", Node: "n"}
+		tracker := trackerOf(at)
 		fixture.Node(slow, "n")
 		slow.PrependReactor("patch", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
 			time.Sleep(time.Second)
 			return false, nil, nil
 		})
+
+		// A report of the attached volume is held up on its way to the server.
 		var first sync.WaitGroup
-		first.Go(func() { assert.NoError(t, fixture.ErrorOf(tracker.Report(t.Context(), slow.CoreV1().Nodes(), "n"))) })
+		first.Go(func() {
+			_, err := tracker.Report(t.Context(), slow.CoreV1().Nodes(), "n")
+			assert.NoError(t, err)
+		})
 		synctest.Wait()
-		require.NoError(t, errors.Join(tracker.MarkUncertain(at), fixture.ErrorOf(tracker.Report(t.Context(), nodes, "n"))))
+
+		// The volume becomes uncertain, and that is reported too.
+		require.NoError(t, tracker.MarkUncertain(at))
+		_, err := tracker.Report(t.Context(), nodes, "n")
+		require.NoError(t, err)
+
 		first.Wait()
 		assert.Empty(t, fixture.Get(nodes, "n").Status.VolumesAttached)
 	})
@@ -100,33 +117,52 @@ func TestASlowReportCannotLandAfterALaterOne(t *testing.T) {
 func TestRequestsOfTheController(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, client := rig(t)
-		tracker, vas, nodes := trackerOf(), client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes()
+		tracker := trackerOf()
+		vas, nodes := client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes()
 		attacher := r.Attacher()
 		attacher.Attachments, attacher.Volumes = r.VAs, r.PVs
-		syncSoon := func() { time.AfterFunc(time.Second, func() { assert.NoError(t, attacher.Sync(t.Context(), r.Name)) }) }
+		syncSoon := func() {
+			time.AfterFunc(time.Second, func() { assert.NoError(t, attacher.Sync(t.Context(), r.Name)) })
+		}
 		fixture.Delete(r.VAs, r.Name)
 
 		syncSoon()
 		require.NoError(t, tracker.Attach(t.Context(), vas, nodes, fixture.Get(r.PVs, r.Volume), r.Volume))
-		assert.Equal(t, []string{"create volumeattachments", "list volumeattachments", "watch volumeattachments", "get nodes", "patch nodes/status"}, fixture.Requests(client))
-		syncSoon()
-		require.NoError(t, tracker.Detach(t.Context(), vas, nodes, attach.Attachment{Handle: r.Volume, Node: r.Volume}))
 		assert.Equal(t, []string{
-			"get nodes", "patch nodes/status", "get volumeattachments", "delete volumeattachments", "list volumeattachments", "watch volumeattachments",
+			"create volumeattachments", "list volumeattachments", "watch volumeattachments",
+			"get nodes", "patch nodes/status",
+		}, fixture.Requests(client))
+
+		syncSoon()
+		at := attach.Attachment{Handle: r.Volume, Node: r.Volume}
+		require.NoError(t, tracker.Detach(t.Context(), vas, nodes, at))
+		assert.Equal(t, []string{
+			"get nodes", "patch nodes/status",
+			"get volumeattachments", "delete volumeattachments", "list volumeattachments", "watch volumeattachments",
 		}, fixture.Requests(client))
 	})
 }
 
 func TestLoadTrackerKeepsWhatEitherSideMentions(t *testing.T) {
 	c := fakeapi.New().Client()
+	vas, pvs, nodes := c.StorageV1().VolumeAttachments(), c.CoreV1().PersistentVolumes(), c.CoreV1().Nodes()
+
+	// Only the Node mentions "listed".
 	fixture.Node(c, "n")
-	fixture.Patch(c.CoreV1().Nodes(), "n", `{"status":{"volumesAttached":[{"name":"`+prefix+`listed"},{"name":"other^v"}]}}`, "status")
-	fixture.Must(attach.Create(t.Context(), c.StorageV1().VolumeAttachments(), &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}, "n"))
+	listed := `[{"name":"` + prefix + `listed"},{"name":"other^v"}]`
+	fixture.Patch(nodes, "n", `{"status":{"volumesAttached":`+listed+`}}`, "status")
+
+	// Only a VolumeAttachment mentions "inline".
+	inline := &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}
+	fixture.Must(attach.Create(t.Context(), vas, inline, "n"))
+
+	// Nothing gives the handle of "lost".
 	fixture.Attachment(c, "lost", "no-such-volume", "n")
 
-	tracker, unexplained, err := attach.LoadTracker(t.Context(), c.StorageV1().VolumeAttachments(), c.CoreV1().PersistentVolumes(), c.CoreV1().Nodes(), fixture.Driver)
+	tracker, unexplained, err := attach.LoadTracker(t.Context(), vas, pvs, nodes, fixture.Driver)
 	require.NoError(t, err)
-	require.Equal(t, []attach.Attachment{{Handle: "inline", Node: "n"}, {Handle: "listed", Node: "n"}}, tracker.Attachments())
+	want := []attach.Attachment{{Handle: "inline", Node: "n"}, {Handle: "listed", Node: "n"}}
+	require.Equal(t, want, tracker.Attachments())
 	for _, at := range tracker.Attachments() {
 		assert.Equal(t, attach.Uncertain, tracker.State(at))
 	}
@@ -137,11 +173,17 @@ func TestLoadTrackerKeepsWhatEitherSideMentions(t *testing.T) {
 func TestWaitingOutlastsAWatchAndIgnoresASuccessor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, client := rig(t)
-		vas, first, closed := client.StorageV1().VolumeAttachments(), r.VA(), false
+		vas := client.StorageV1().VolumeAttachments()
+		first := r.VA()
+
+		// Every other watch is closed at once.
+		closed := false
 		client.PrependWatchReactor("*", func(clienttesting.Action) (bool, watch.Interface, error) {
 			closed = !closed
 			return closed, watch.NewEmptyWatch(), nil
 		})
+
+		// A wait that times out carries the driver's error.
 		r.Err = errors.New("no free slot")
 		require.Error(t, r.Attacher().Sync(t.Context(), r.Name))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -150,10 +192,12 @@ func TestWaitingOutlastsAWatchAndIgnoresASuccessor(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.ErrorContains(t, err, "no free slot")
 
+		// A wait sees a success that comes a minute later.
 		r.Err = nil
 		time.AfterFunc(time.Minute, func() { assert.NoError(t, r.Attacher().Sync(t.Context(), r.Name)) })
 		assert.True(t, fixture.Must(attach.WaitAttached(t.Context(), vas, first)).Status.Attached)
 
+		// An attached successor of the same name is another object.
 		fixture.Remove(r.VAs, r.Name)
 		fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume)
 		r.Sync(r.Attacher())
@@ -170,9 +214,12 @@ func BenchmarkTracker(b *testing.B) {
 			for i := range others {
 				others[i] = attach.Attachment{Handle: fmt.Sprint(i), Node: fmt.Sprint(i / 50)}
 			}
-			tracker, at := trackerOf(others...), attach.Attachment{Handle: "v", Node: "7"}
+			tracker := trackerOf(others...)
+			at := attach.Attachment{Handle: "v", Node: "7"}
 			for b.Loop() {
-				fixture.Check(errors.Join(tracker.BeginAttach(at, false), tracker.FinishAttach(at), tracker.MarkUncertain(at)))
+				fixture.Check(tracker.BeginAttach(at, false))
+				fixture.Check(tracker.FinishAttach(at))
+				fixture.Check(tracker.MarkUncertain(at))
 				tracker.FinishDetach(at)
 			}
 		})

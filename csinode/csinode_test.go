@@ -28,7 +28,8 @@ func ensure(ctx context.Context, c kubernetes.Interface) (csinode.Result, error)
 }
 
 func register(ctx context.Context, c kubernetes.Interface, driver, nodeID string) error {
-	_, err := csinode.Register(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "n", storagev1.CSINodeDriver{Name: driver, NodeID: nodeID})
+	entry := storagev1.CSINodeDriver{Name: driver, NodeID: nodeID}
+	_, err := csinode.Register(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "n", entry)
 	return err
 }
 
@@ -52,26 +53,35 @@ func replaceNode(c kubernetes.Interface) {
 
 func TestHazards(t *testing.T) {
 	api := fakeapi.New()
-	hazards.CSINode(t, func(string) hazards.Cluster { return hazards.Cluster{Admin: api.Client(), Subject: api.Client()} })
+	hazards.CSINode(t, func(string) hazards.Cluster {
+		return hazards.Cluster{Admin: api.Client(), Subject: api.Client()}
+	})
 }
 
 func TestEnsureKeepsCreatesAndReplaces(t *testing.T) {
 	c := fakeapi.New().Client()
+
+	// A CSINode that the live Node owns is kept.
 	old := fixture.CSINode(c, fixture.Node(c, "n"), "m1")
 	c.ClearActions()
 	assert.Equal(t, csinode.Result{CSINode: old}, fixture.Must(ensure(t.Context(), c)))
 	assert.Equal(t, []string{"get csinodes", "get nodes"}, fixture.Requests(c))
 
+	// One that an earlier Node owns is replaced.
 	replaceNode(c)
 	c.ClearActions()
 	result := fixture.Must(ensure(t.Context(), c))
 	assert.Equal(t, []string{"get csinodes", "get nodes", "delete csinodes", "create csinodes"}, fixture.Requests(c))
-	assert.Equal(t, csinode.Result{CSINode: live(c), Created: true, Replaced: true, Dropped: []string{fixture.Driver}}, result)
+	want := csinode.Result{CSINode: live(c), Created: true, Replaced: true, Dropped: []string{fixture.Driver}}
+	assert.Equal(t, want, result)
 	assert.Empty(t, entries(c))
 	node := fixture.Get(c.CoreV1().Nodes(), "n")
 	assert.True(t, csinode.OwnedBy(live(c), node))
-	assert.False(t, csinode.OwnedBy(old, node) || csinode.OwnedBy(nil, node) || csinode.OwnedBy(old, nil))
+	assert.False(t, csinode.OwnedBy(old, node))
+	assert.False(t, csinode.OwnedBy(nil, node))
+	assert.False(t, csinode.OwnedBy(old, nil))
 
+	// A missing one is created.
 	fixture.Delete(c.StorageV1().CSINodes(), "n")
 	result = fixture.Must(ensure(t.Context(), c))
 	assert.Equal(t, csinode.Result{CSINode: live(c), Created: true}, result)
@@ -118,10 +128,15 @@ func TestConcurrentRegistrationsAllSurvive(t *testing.T) {
 }
 
 func TestRegisterAndUnregisterTouchOnlyTheirOwnEntry(t *testing.T) {
-	ctx, c := t.Context(), fakeapi.New().Client()
+	ctx := t.Context()
+	c := fakeapi.New().Client()
 	require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "n", "a", "m1"))
 	fixture.Node(c, "n")
-	require.NoError(t, errors.Join(register(ctx, c, "a", "m1"), register(ctx, c, "b", "m1"), register(ctx, c, "a", "m2")))
+	require.NoError(t, register(ctx, c, "a", "m1"))
+	require.NoError(t, register(ctx, c, "b", "m1"))
+	require.NoError(t, register(ctx, c, "a", "m2"))
+
+	// The old machine cannot unregister the new one's entry.
 	require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "n", "a", "m1"))
 	assert.Equal(t, []string{"b=m1", "a=m2"}, entries(c))
 	require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "n", "a", "m2"))
@@ -142,16 +157,21 @@ func TestKeepRegisteredRestoresButDoesNotFight(t *testing.T) {
 		fixture.Node(c, "n")
 		ctx, cancel := context.WithCancel(t.Context())
 		checks, done := make(chan error), make(chan error)
+		report := func(_ csinode.Result, err error) { checks <- err }
 		go func() {
+			csiNodes, nodes := c.StorageV1().CSINodes(), c.CoreV1().Nodes()
 			entry := storagev1.CSINodeDriver{Name: "a", NodeID: "m1"}
-			done <- csinode.KeepRegistered(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "n", entry, time.Minute, func(_ csinode.Result, err error) { checks <- err })
+			done <- csinode.KeepRegistered(ctx, csiNodes, nodes, "n", entry, time.Minute, report)
 		}()
 		require.NoError(t, <-checks)
+
+		// The garbage collector deletes the CSINode, and the next check restores the entry.
 		replaceNode(c)
 		api.CollectGarbage()
 		require.NoError(t, <-checks)
 		assert.Equal(t, []string{"a=m1"}, entries(c))
 
+		// A newer machine's entry is reported, and left alone.
 		require.NoError(t, register(ctx, c, "a", "m2"))
 		require.ErrorContains(t, <-checks, `"m2"`)
 		assert.Equal(t, []string{"a=m2"}, entries(c))
@@ -160,25 +180,37 @@ func TestKeepRegisteredRestoresButDoesNotFight(t *testing.T) {
 	})
 }
 
-// A registration that was made on the last Node's CSINode is never lost to another driver or the collector.
+// A registration on the new Node's CSINode is never lost to another driver or the garbage collector.
 func TestExploreDriversRegisterWhileTheNodeIsReplaced(t *testing.T) {
-	explore.Check(t, explore.Scenario{Faults: fixture.Faults(1), Setup: func(api *fakeapi.Server) (explore.World, error) {
-		admin, safe := api.Client(), 0
+	driver := func(name string) explore.Actor {
+		run := func(ctx context.Context, c kubernetes.Interface) error { return register(ctx, c, name, "m") }
+		return explore.Actor{Name: name, Run: run}
+	}
+	event := func(name string, happen func()) explore.Actor {
+		run := func(ctx context.Context, _ kubernetes.Interface) error {
+			return explore.Step(ctx, name, func() error {
+				happen()
+				return nil
+			})
+		}
+		return explore.Actor{Name: name, Once: true, Reliable: true, Run: run}
+	}
+	setup := func(api *fakeapi.Server) (explore.World, error) {
+		admin := api.Client()
 		first := fixture.Node(admin, "n")
 		fixture.CSINode(admin, first, "m1")
-		driver := func(name string) explore.Actor {
-			return explore.Actor{Name: name, Run: func(ctx context.Context, c kubernetes.Interface) error { return register(ctx, c, name, "m") }}
-		}
-		step := func(name string, f func()) explore.Actor {
-			return explore.Actor{Name: name, Once: true, Reliable: true, Run: func(ctx context.Context, _ kubernetes.Interface) error {
-				return explore.Step(ctx, name, func() error { f(); return nil })
-			}}
-		}
+		safe := 0 // how many entries the new Node's CSINode has
 		return explore.World{
-			Actors: []explore.Actor{driver("a"), driver("b"), step("replace the Node", func() { replaceNode(admin) }), step("collect", api.CollectGarbage)},
+			Actors: []explore.Actor{
+				driver("a"),
+				driver("b"),
+				event("replace the Node", func() { replaceNode(admin) }),
+				event("collect garbage", api.CollectGarbage),
+			},
 			Invariants: []func() error{func() error {
 				was := safe
-				if safe = 0; !csinode.OwnedBy(live(admin), first) {
+				safe = 0
+				if !csinode.OwnedBy(live(admin), first) {
 					safe = len(entries(admin))
 				}
 				if safe < was {
@@ -194,5 +226,6 @@ func TestExploreDriversRegisterWhileTheNodeIsReplaced(t *testing.T) {
 			}},
 			State: func() string { return fmt.Sprint(safe) },
 		}, nil
-	}})
+	}
+	explore.Check(t, explore.Scenario{Faults: fixture.Faults(1), Setup: setup})
 }

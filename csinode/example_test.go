@@ -13,13 +13,15 @@ import (
 )
 
 func ExampleEnsureCSINodeOwned() {
-	ctx, client := context.Background(), fakeapi.New().Client()
+	ctx := context.Background()
+	client := fakeapi.New().Client()
 	csiNodes, nodes := client.StorageV1().CSINodes(), client.CoreV1().Nodes()
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}
 
 	// A driver registers, and then the machine is replaced under its name.
 	_, _ = nodes.Create(ctx, node, metav1.CreateOptions{})
-	_, _ = csinode.Register(ctx, csiNodes, nodes, "node-1", storagev1.CSINodeDriver{Name: "disk.example.com", NodeID: "i-1"})
+	entry := storagev1.CSINodeDriver{Name: "disk.example.com", NodeID: "i-1"}
+	_, _ = csinode.Register(ctx, csiNodes, nodes, "node-1", entry)
 	_ = nodes.Delete(ctx, "node-1", metav1.DeleteOptions{})
 	_, _ = nodes.Create(ctx, node, metav1.CreateOptions{})
 

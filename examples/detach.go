@@ -24,7 +24,8 @@ func failedDetach(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 	fixture.Attachment(api.Client(), "va", "pv", "node-1", fixture.Finalizer)
 	fixture.Patch(admin, "va", `{"status":{"attached":true}}`, "status")
 	d := disk{attached: true}
-	requested, podStarted := true, false
+	requested := true
+	podStarted := false
 
 	attacher := func(ctx context.Context, client kubernetes.Interface) error {
 		vas := client.StorageV1().VolumeAttachments()
