@@ -11,8 +11,8 @@ import (
 	"github.com/csistate/csistate/internal/stopwatch"
 )
 
-// A Call is one call to a driver, with the request that authorises it. Every composed function in
-// this module makes its calls this way, and so can a caller of their steps.
+// A Call is one call to a driver, with the request that authorises it. This module makes all its calls
+// to a driver this way. Use one when you call a Begin step and the RPC yourself.
 type Call struct {
 	// Prepare, if set, reads Secrets and builds the driver's request.
 	Prepare func(ctx context.Context) error

@@ -38,7 +38,8 @@ func hang(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
 // request returns a function that makes one request, through a client with a rate limit.
 func request(config *rest.Config, qps float32) func(context.Context) error {
-	config.QPS, config.Burst = qps, 1
+	config.QPS = qps
+	config.Burst = 1
 	nodes := typedcorev1.NewForConfigOrDie(config).Nodes()
 	return func(ctx context.Context) error { return fixture.ErrorOf(nodes.Get(ctx, "node", metav1.GetOptions{})) }
 }
@@ -53,8 +54,12 @@ func taking(d time.Duration) func(context.Context) error {
 }
 
 func TestACallIsSent(t *testing.T) {
-	bubble(t, "D1 with its whole timeout, after any wait in the rate limiter", func(t *testing.T) {
-		call := preconditions.Call{Timeout: 5 * time.Second, Prepare: taking(time.Hour), Authorize: request(serve(t, answerOK), 5)}
+	bubble(t, "with its whole timeout, after any wait in the rate limiter", func(t *testing.T) {
+		call := preconditions.Call{
+			Timeout:   5 * time.Second,
+			Prepare:   taking(time.Hour),
+			Authorize: request(serve(t, answerOK), 5),
+		}
 		var sent atomic.Int32
 		call.Send = func(ctx context.Context) error {
 			deadline, _ := ctx.Deadline()
@@ -79,7 +84,8 @@ func TestACallIsSent(t *testing.T) {
 			w.Header().Set("Retry-After", "1")
 			w.WriteHeader(http.StatusTooManyRequests)
 		})
-		require.NoError(t, preconditions.Call{Timeout: 5 * time.Second, Authorize: request(config, 0.01), Send: succeed}.Do(t.Context()))
+		call := preconditions.Call{Timeout: 5 * time.Second, Authorize: request(config, 0.01), Send: succeed}
+		require.NoError(t, call.Do(t.Context()))
 		assert.EqualValues(t, 2, requests.Load())
 	})
 }
@@ -101,24 +107,28 @@ func TestACallIsNotSent(t *testing.T) {
 		require.ErrorContains(t, err, cause)
 		return err
 	}
-	bubble(t, "D7 if its request hangs, which ends Timeout after it was sent", func(t *testing.T) {
+	bubble(t, "if its request hangs, which ends Timeout after it was sent", func(t *testing.T) {
 		call := preconditions.Call{Timeout: 5 * time.Second, Authorize: request(serve(t, hang), 0.1)}
 		start := time.Now()
 		require.ErrorIs(t, refused(t.Context(), t, call, "did not answer within 5s"), context.DeadlineExceeded)
 		assert.Equal(t, 5*time.Second, time.Since(start))
 		require.ErrorIs(t, refused(t.Context(), t, call, "did not answer within 5s"), context.DeadlineExceeded)
-		assert.Equal(t, 15*time.Second, time.Since(start).Round(time.Millisecond), "five seconds in the limiter, and five on the wire")
+		// The second request spends five seconds in the limiter, and five on the wire.
+		assert.Equal(t, 15*time.Second, time.Since(start).Round(time.Millisecond))
 	})
 	bubble(t, "if the process freezes after its request", func(t *testing.T) {
 		get := request(serve(t, answerOK), -1)
 		frozen := func(ctx context.Context) error { return errors.Join(get(ctx), taking(time.Minute)(ctx)) }
-		_ = refused(t.Context(), t, preconditions.Call{Timeout: time.Minute, Authorize: frozen}, "authorised more than 1m0s ago")
+		call := preconditions.Call{Timeout: time.Minute, Authorize: frozen}
+		_ = refused(t.Context(), t, call, "authorised more than 1m0s ago")
 	})
 	bubble(t, "if a client without net/http takes the whole timeout", func(t *testing.T) {
-		_ = refused(t.Context(), t, preconditions.Call{Timeout: time.Minute, Authorize: taking(time.Minute)}, "authorised more than")
+		call := preconditions.Call{Timeout: time.Minute, Authorize: taking(time.Minute)}
+		_ = refused(t.Context(), t, call, "authorised more than")
 	})
 	bubble(t, "if the term lapses after its request", func(t *testing.T) {
-		call := preconditions.Call{Timeout: time.Hour, Term: &preconditions.Term{}, Authorize: taking(fixture.LeaseDuration)}
+		call := preconditions.Call{Timeout: time.Hour, Term: &preconditions.Term{}}
+		call.Authorize = taking(fixture.LeaseDuration)
 		fixture.Lead(call.Term, 1)
 		_ = refused(t.Context(), t, call, "last renewed 15s ago")
 	})
@@ -132,7 +142,8 @@ func TestACallIsNotSent(t *testing.T) {
 		_ = refused(t.Context(), t, call, "an earlier term")
 	})
 	bubble(t, "if the elector does not use the term", func(t *testing.T) {
-		_ = refused(t.Context(), t, preconditions.Call{Timeout: time.Hour, Term: &preconditions.Term{}, Authorize: succeed}, "Term.Wrap")
+		call := preconditions.Call{Timeout: time.Hour, Term: &preconditions.Term{}, Authorize: succeed}
+		_ = refused(t.Context(), t, call, "Term.Wrap")
 	})
 	bubble(t, "if the context has ended, or should have", func(t *testing.T) {
 		call := preconditions.Call{Timeout: time.Hour, Authorize: succeed}
@@ -147,7 +158,7 @@ func TestACallIsNotSent(t *testing.T) {
 	})
 }
 
-func TestOnlyAuthorizeSpeaksOfTheObject(t *testing.T) {
+func TestOnlyAuthorizesErrorIsAboutTheObject(t *testing.T) {
 	notSent := preconditions.Call{}.Do(t.Context())
 	for cause, is := range map[error]func(error) bool{
 		apierrors.NewNotFound(corev1.Resource("secrets"), "array"):         preconditions.IsGone,
@@ -167,7 +178,8 @@ func TestOnlyAuthorizeSpeaksOfTheObject(t *testing.T) {
 			assert.Equal(t, step != "Send", preconditions.IsNotSent(err), "%s: %v", step, err)
 		}
 	}
-	nested := preconditions.Call{Timeout: time.Minute, Authorize: succeed, Send: func(context.Context) error { return notSent }}
+	nested := preconditions.Call{Timeout: time.Minute, Authorize: succeed}
+	nested.Send = func(context.Context) error { return notSent }
 	assert.False(t, preconditions.IsNotSent(nested.Do(t.Context())), "the driver's own call was not sent, but ours was")
 }
 

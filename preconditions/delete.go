@@ -10,8 +10,8 @@ import (
 	"github.com/csistate/csistate/internal/object"
 )
 
-// Delete deletes obj if it is still current. It makes one request. A nil error means accepted, not
-// gone: a finalizer may hold the object. An object that is already gone is an error ([IsGone]).
+// Delete deletes obj if it is still current. It makes one request. Finalizers may delay the deletion
+// after it has returned nil. An object that is already gone is an error ([IsGone]).
 //
 // RBAC: delete.
 func Delete(ctx context.Context, client Deleter, obj metav1.Object) error {
@@ -19,7 +19,8 @@ func Delete(ctx context.Context, client Deleter, obj metav1.Object) error {
 	if err != nil {
 		return err
 	}
-	if err = ready(ctx, client != nil); err == nil {
+	err = ready(ctx, client != nil)
+	if err == nil {
 		err = client.Delete(ctx, obj.GetName(), opts)
 	}
 	if err != nil {

@@ -1,32 +1,37 @@
 // Package preconditions builds API writes that cannot land on an object the caller has not seen.
 //
-// Every patch and delete carries the UID and resourceVersion of the copy that the caller judged.
+// Every patch and delete carries the UID and resourceVersion of the copy that the caller read.
 // There is no way to turn that off. A nil object, an empty UID, or a resourceVersion of "" or "0"
 // is an error before any request. No function changes its arguments.
 //
-// There are two kinds of write:
+// # What to call
 //
-//  1. A write that authorises an action is tried once: [Patch], [PatchStatus], [Delete]. It is sent
-//     even when it changes nothing, as proof that the caller's copy is current. On [IsStale] the
-//     caller reads again and decides again.
-//  2. A write that records what has happened must not be lost to an unrelated edit: [Reapply],
-//     [AddFinalizer], [RemoveFinalizer]. It ends in success, [IsGone], [IsReplaced] or
-//     [IsSuperseded], or in [IsStale] after ten conflicts in a row.
+//   - For a write that authorises an action: [Patch], [PatchStatus] or [Delete]. It is tried once. It is
+//     sent even when it changes nothing, as proof that the caller's copy is current.
+//   - For a write that records what has happened, and must not be lost to an unrelated edit: [Reapply],
+//     [AddFinalizer] or [RemoveFinalizer]. It ends in success, [IsGone], [IsReplaced] or [IsSuperseded],
+//     or in [IsStale] after ten conflicts in a row.
+//   - For the same requests through another client, such as controller-runtime's: [PatchBytes] and
+//     [DeleteOptions].
+//   - For a CSI call, which no precondition guards: [Call]. It sends the RPC only while the API request
+//     that authorised it is recent.
+//   - To skip a reconcile until the cache shows your own last write: [Writes].
 //
-// [PatchBytes] and [DeleteOptions] build the same requests for other clients.
+// # The caller's duties
 //
-// # Calling the driver
-//
-// A precondition guards an API write, not a CSI call. A [Call] ties the two together: it sends the
-// CSI call only while the request that authorised it is recent. A timeout of minutes makes that a
-// weak promise, so under leader election give it a [Term] too. It then sends nothing unless this
-// process is sure to be the only leader. A call that was held back is [IsNotSent].
+//  1. Pass the copy that your decision was based on, not a newer one.
+//  2. On [IsStale], read again and decide again. Don't resend the same change.
+//  3. In a [Reapply] callback, write only your own fields, and return [ErrSuperseded] if the copy shows
+//     that another operation has begun.
+//  4. Under leader election, give each [Call] a [Term], since a timeout of minutes outlasts a Lease. The
+//     call is then sent only while no other process can be the leader.
+//  5. On [IsNotSent], retry with backoff. Don't record it as the driver's error.
 //
 // # What counts as proof
 //
-// [IsGone] and the other predicates speak only of the object in hand. They are false for a proxy's
-// 404, and for an error that a driver or another callback returned. A write of a finalizer counts
-// only if the server's reply shows it, since an admission webhook can undo it.
+// [IsGone] and the other predicates are only about the object that was passed in. They are false for a
+// proxy's 404, and for an error that a driver or another callback returned. A write of a finalizer
+// counts only if the server's reply shows it, since an admission webhook can undo it.
 //
 // # Limits
 //

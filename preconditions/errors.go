@@ -37,7 +37,7 @@ func is(err, target error) bool {
 	return object.Has(err, leaf(func(err error) bool { return errors.Is(err, target) }))
 }
 
-// leaf keeps match, which would unwrap past a callback's error, to the errors that wrap nothing.
+// leaf applies match only to errors that wrap nothing. Otherwise it would unwrap into a callback's error.
 func leaf(match func(error) bool) func(error) bool {
 	return func(err error) bool { return errors.Unwrap(err) == nil && match(err) }
 }

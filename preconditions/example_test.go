@@ -51,7 +51,8 @@ func ExampleTerm() {
 
 	// Until that elector acquires its Lease, no call is sent.
 	nothing := func(context.Context) error { return nil }
-	err := preconditions.Call{Authorize: nothing, Send: nothing, Timeout: time.Minute, Term: &term}.Do(context.Background())
+	call := preconditions.Call{Authorize: nothing, Send: nothing, Timeout: time.Minute, Term: &term}
+	err := call.Do(context.Background())
 	fmt.Println(preconditions.IsNotSent(err))
 	fmt.Println(err)
 	// Output:

@@ -63,7 +63,8 @@ func editFinalizers[T Object](ctx context.Context, client GetPatcher[T], obj T, 
 		if err != nil {
 			return none, err
 		}
-		if slices.Contains(written.GetFinalizers(), finalizer) != slices.Contains(updated.GetFinalizers(), finalizer) {
+		wanted := slices.Contains(updated.GetFinalizers(), finalizer)
+		if slices.Contains(written.GetFinalizers(), finalizer) != wanted {
 			return none, object.Undone(obj, "the change to the finalizer "+finalizer)
 		}
 		return written, nil

@@ -27,10 +27,10 @@ func Patch[T metav1.Object](ctx context.Context, client Patcher[T], old, updated
 //
 // RBAC: patch on the status subresource.
 func PatchStatus[T metav1.Object](ctx context.Context, client Patcher[T], old, updated T) (T, error) {
-	_, isClaim := metav1.Object(old).(*corev1.PersistentVolumeClaim)
+	_, isPVC := metav1.Object(old).(*corev1.PersistentVolumeClaim)
 	return send(ctx, client, old, updated, func(field string, inMetadata bool) bool {
 		if inMetadata {
-			return isClaim && (field == "labels" || field == "annotations")
+			return isPVC && (field == "labels" || field == "annotations")
 		}
 		return field == "status"
 	}, "status")
@@ -56,13 +56,16 @@ func send[T metav1.Object](ctx context.Context, client Patcher[T], old, updated 
 	if err != nil {
 		return none, err
 	}
-	if err = ready(ctx, client != nil); err == nil {
-		var written T
-		if written, err = client.Patch(ctx, old.GetName(), types.MergePatchType, data, metav1.PatchOptions{}, subresources...); err == nil {
-			return written, nil
-		}
+	written := none
+	err = ready(ctx, client != nil)
+	if err == nil {
+		written, err = client.Patch(ctx, old.GetName(), types.MergePatchType, data, metav1.PatchOptions{},
+			subresources...)
 	}
-	return none, fmt.Errorf("patch %s: %w", object.Describe(old), object.About(old.GetName(), err))
+	if err != nil {
+		return none, fmt.Errorf("patch %s: %w", object.Describe(old), object.About(old.GetName(), err))
+	}
+	return written, nil
 }
 
 func build[T metav1.Object](old, updated T, allowed writable) ([]byte, error) {

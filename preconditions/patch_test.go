@@ -26,18 +26,26 @@ import (
 )
 
 func TestEveryRequestCarriesTheUIDAndVersion(t *testing.T) {
-	old := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7", Labels: map[string]string{"a": "1"}}}
-	assert.JSONEq(t, `{"metadata":{"resourceVersion":"7","uid":"u"}}`, string(fixture.Must(preconditions.PatchBytes(old, old))))
+	old := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7"}}
+	old.Labels = map[string]string{"a": "1"}
+	patch := fixture.Must(preconditions.PatchBytes(old, old))
+	assert.JSONEq(t, `{"metadata":{"resourceVersion":"7","uid":"u"}}`, string(patch))
 
+	// The updated copy's resourceVersion and kind are ignored.
 	updated := old.DeepCopy()
-	updated.Labels, updated.ResourceVersion, updated.Kind = nil, "", "Node"
-	assert.JSONEq(t, `{"metadata":{"labels":{"a":null},"resourceVersion":"7","uid":"u"}}`, string(fixture.Must(preconditions.PatchBytes(old, updated))))
+	updated.Labels = nil
+	updated.ResourceVersion = ""
+	updated.Kind = "Node"
+	patch = fixture.Must(preconditions.PatchBytes(old, updated))
+	assert.JSONEq(t, `{"metadata":{"labels":{"a":null},"resourceVersion":"7","uid":"u"}}`, string(patch))
 
-	assert.Equal(t, &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}, fixture.Must(preconditions.DeleteOptions(old)).Preconditions)
+	options := fixture.Must(preconditions.DeleteOptions(old))
+	assert.Equal(t, &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}, options.Preconditions)
 }
 
 func TestAnUnguardableObjectIsRefusedBeforeAnyRequest(t *testing.T) {
-	ctx, client := t.Context(), fakeapi.New().Client()
+	ctx := t.Context()
+	client := fakeapi.New().Client()
 	nodes := client.CoreV1().Nodes()
 	for want, node := range map[string]*corev1.Node{
 		"is nil":              nil,
@@ -47,9 +55,12 @@ func TestAnUnguardableObjectIsRefusedBeforeAnyRequest(t *testing.T) {
 		`resourceVersion "0"`: {ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "0"}},
 	} {
 		for _, err := range []error{
-			fixture.ErrorOf(preconditions.Patch(ctx, nodes, node, node)), fixture.ErrorOf(preconditions.PatchStatus(ctx, nodes, node, node)),
-			fixture.ErrorOf(preconditions.AddFinalizer(ctx, nodes, node, "a/b")), fixture.ErrorOf(preconditions.RemoveFinalizer(ctx, nodes, node, "a/b")),
-			fixture.ErrorOf(preconditions.Refresh(ctx, nodes, node)), preconditions.Delete(ctx, nodes, node),
+			fixture.ErrorOf(preconditions.Patch(ctx, nodes, node, node)),
+			fixture.ErrorOf(preconditions.PatchStatus(ctx, nodes, node, node)),
+			fixture.ErrorOf(preconditions.AddFinalizer(ctx, nodes, node, "a/b")),
+			fixture.ErrorOf(preconditions.RemoveFinalizer(ctx, nodes, node, "a/b")),
+			fixture.ErrorOf(preconditions.Refresh(ctx, nodes, node)),
+			preconditions.Delete(ctx, nodes, node),
 		} {
 			assert.ErrorContains(t, err, want)
 		}
@@ -67,7 +78,8 @@ func TestAnUnguardableObjectIsRefusedBeforeAnyRequest(t *testing.T) {
 
 func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
 	client := fakeapi.New().Client()
-	vas, va := client.StorageV1().VolumeAttachments(), fixture.Attachment(client, "va", "pv", "node")
+	vas := client.StorageV1().VolumeAttachments()
+	va := fixture.Attachment(client, "va", "pv", "node")
 	client.ClearActions()
 	edited := func(edit func(*storagev1.VolumeAttachment)) *storagev1.VolumeAttachment {
 		updated := va.DeepCopy()
@@ -79,14 +91,16 @@ func TestAChangeThatTheServerWouldDropIsRefused(t *testing.T) {
 		"metadata.name": func(va *storagev1.VolumeAttachment) { va.Name = "other" },
 		"metadata.uid":  func(va *storagev1.VolumeAttachment) { va.UID = "other" },
 	} {
-		assert.ErrorContains(t, fixture.ErrorOf(preconditions.Patch(t.Context(), vas, va, edited(edit))), "cannot change "+want)
+		_, err := preconditions.Patch(t.Context(), vas, va, edited(edit))
+		assert.ErrorContains(t, err, "cannot change "+want)
 	}
 	for want, edit := range map[string]func(*storagev1.VolumeAttachment){
 		"spec":                 func(va *storagev1.VolumeAttachment) { va.Spec.NodeName = "other" },
 		"metadata.finalizers":  func(va *storagev1.VolumeAttachment) { va.Finalizers = []string{"a/b"} },
 		"metadata.annotations": func(va *storagev1.VolumeAttachment) { va.Annotations = map[string]string{"a": "b"} },
 	} {
-		assert.ErrorContains(t, fixture.ErrorOf(preconditions.PatchStatus(t.Context(), vas, va, edited(edit))), "cannot change "+want)
+		_, err := preconditions.PatchStatus(t.Context(), vas, va, edited(edit))
+		assert.ErrorContains(t, err, "cannot change "+want)
 	}
 	assert.Empty(t, fixture.Requests(client))
 }
@@ -112,13 +126,14 @@ type text struct{ value string }
 
 func (t text) MarshalText() ([]byte, error) { return []byte(t.value), nil }
 
-func TestP1APatchOfACustomResource(t *testing.T) {
+func TestAPatchOfACustomResource(t *testing.T) {
 	meta := metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "7", Labels: map[string]string{"a": "1"}}
 	old := &widget{ObjectMeta: meta, Raw: runtime.RawExtension{Raw: []byte(`{"a":1,"b":2}`)}, Names: []string{"\xff"}}
 	updated := &widget{ObjectMeta: meta, Raw: runtime.RawExtension{Raw: []byte(`{"a":1}`)}, Count: 1, Names: old.Names}
 	updated.Labels = nil
 	want := `{"count":"1","raw":{"b":null},"metadata":{"labels":{"a":null},"resourceVersion":"7","uid":"u"}}`
-	assert.JSONEq(t, want, string(fixture.Must(preconditions.PatchBytes(old, updated))), "text that was bad before is no obstacle")
+	patch := fixture.Must(preconditions.PatchBytes(old, updated))
+	assert.JSONEq(t, want, string(patch), "text that was bad before is no obstacle")
 
 	for _, bad := range []*widget{
 		{ObjectMeta: meta, Names: []string{"\xfe"}},
@@ -140,7 +155,8 @@ func merge(target, patch any) any {
 		result = map[string]any{}
 	}
 	for name, value := range members {
-		if result[name] = merge(result[name], value); value == nil {
+		result[name] = merge(result[name], value)
+		if value == nil {
 			delete(result, name)
 		}
 	}
@@ -154,7 +170,8 @@ func recode[T any](t *testing.T, from any) (to T) {
 
 func checkPatches[T preconditions.Object](t *testing.T, empty T) {
 	for seed := range uint64(100) {
-		fill := fuzzer.FuzzerFor(metafuzzer.Funcs, source{rand.New(rand.NewPCG(seed, 1))}, scheme.Codecs).NilChance(0.3).NumElements(0, 2)
+		random := source{rand.New(rand.NewPCG(seed, 1))}
+		fill := fuzzer.FuzzerFor(metafuzzer.Funcs, random, scheme.Codecs).NilChance(0.3).NumElements(0, 2)
 		old, updated := empty.DeepCopyObject().(T), empty.DeepCopyObject().(T)
 		fill.Fill(old)
 		fill.Fill(updated)
@@ -163,7 +180,8 @@ func checkPatches[T preconditions.Object](t *testing.T, empty T) {
 		old.SetResourceVersion("1")
 		// Keep the old metadata but for what a client owns, and every other time the old spec too.
 		before, after := recode[map[string]any](t, old), recode[map[string]any](t, updated)
-		if after["metadata"] = before["metadata"]; seed%2 == 0 {
+		after["metadata"] = before["metadata"]
+		if seed%2 == 0 {
 			after["spec"] = before["spec"]
 		}
 		want := recode[T](t, after)
@@ -172,16 +190,22 @@ func checkPatches[T preconditions.Object](t *testing.T, empty T) {
 		want.SetFinalizers(updated.GetFinalizers())
 		old = recode[T](t, old)
 
-		var patch any
-		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(old, want)), &patch))
-		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty()), "seed %d", seed)
-
-		nulls := cmpopts.IgnoreMapEntries(func(_ string, v []byte) bool { return len(v) == 0 }) // which a merge patch cannot set
-		loose := func(obj T) *unstructured.Unstructured {
-			return &unstructured.Unstructured{Object: fixture.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))}
+		applied := func(data []byte) T {
+			var patch any
+			require.NoError(t, json.Unmarshal(data, &patch))
+			return recode[T](t, merge(recode[any](t, old), patch))
 		}
-		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(loose(old), loose(want))), &patch))
-		require.Empty(t, cmp.Diff(want, recode[T](t, merge(recode[any](t, old), patch)), cmpopts.EquateEmpty(), nulls), "unstructured, seed %d", seed)
+		got := applied(fixture.Must(preconditions.PatchBytes(old, want)))
+		require.Empty(t, cmp.Diff(want, got, cmpopts.EquateEmpty()), "seed %d", seed)
+
+		loose := func(obj T) *unstructured.Unstructured {
+			content := fixture.Must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))
+			return &unstructured.Unstructured{Object: content}
+		}
+		got = applied(fixture.Must(preconditions.PatchBytes(loose(old), loose(want))))
+		// A merge patch cannot set a member to null.
+		nulls := cmpopts.IgnoreMapEntries(func(_ string, v []byte) bool { return len(v) == 0 })
+		require.Empty(t, cmp.Diff(want, got, cmpopts.EquateEmpty(), nulls), "unstructured, seed %d", seed)
 	}
 }
 

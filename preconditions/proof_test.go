@@ -23,11 +23,14 @@ func TestOnlyTheServersOwnNotFoundForTheObjectIsGone(t *testing.T) {
 		why, contentType, body string
 		gone                   bool
 	}{
-		{"the server's own", "application/json", status + `{"kind":"nodes","name":"node"}}`, true},
-		{"D5 a proxy's text", "text/plain", "404 page not found", false},
-		{"a proxy's JSON", "application/json", `{"message":"no route"}`, false},
-		{"a resource that is not served", "application/json", status + `{}}`, false},
-		{"another object's", "application/json", status + `{"kind":"secrets","name":"webhook"}}`, false},
+		{
+			why: "the server's own", contentType: "application/json",
+			body: status + `{"kind":"nodes","name":"node"}}`, gone: true,
+		},
+		{why: "a proxy's text", contentType: "text/plain", body: "404 page not found"},
+		{why: "a proxy's JSON", contentType: "application/json", body: `{"message":"no route"}`},
+		{why: "a resource that is not served", contentType: "application/json", body: status + `{}}`},
+		{why: "another object's", contentType: "application/json", body: status + `{"kind":"secrets","name":"hook"}}`},
 	} {
 		nodes := typedcorev1.NewForConfigOrDie(serve(t, func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
@@ -48,8 +51,11 @@ func TestOnlyTheServersOwnNotFoundForTheObjectIsGone(t *testing.T) {
 
 func TestAFinalizerEditCountsOnlyIfTheReplyShowsIt(t *testing.T) {
 	client := fakeapi.New().Client()
-	pv, pvs := fixture.Volume(client, "pv", "example.com/kept"), client.CoreV1().PersistentVolumes()
-	client.PrependReactor("patch", "*", func(clienttesting.Action) (bool, runtime.Object, error) { return true, pv, nil })
+	pvs := client.CoreV1().PersistentVolumes()
+	pv := fixture.Volume(client, "pv", "example.com/kept")
+	client.PrependReactor("patch", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, pv, nil // as if a webhook had undone the change
+	})
 	for _, err := range []error{
 		fixture.ErrorOf(preconditions.AddFinalizer(t.Context(), pvs, pv, "example.com/new")),
 		fixture.ErrorOf(preconditions.RemoveFinalizer(t.Context(), pvs, pv, "example.com/kept")),

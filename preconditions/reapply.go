@@ -31,13 +31,14 @@ func Reapply[T metav1.Object](ctx context.Context, client Getter[T], obj T, writ
 		if !IsStale(err) || attempt == maxAttempts {
 			return written, err
 		}
-		if obj, err = Refresh(ctx, client, obj); err != nil {
+		obj, err = Refresh(ctx, client, obj)
+		if err != nil {
 			return none, err
 		}
 	}
 }
 
-// Refresh returns the live copy of this very object, or fails with [IsGone] or [IsReplaced].
+// Refresh returns the live copy of obj, with the same UID, or fails with [IsGone] or [IsReplaced].
 //
 // RBAC: get.
 func Refresh[T metav1.Object](ctx context.Context, client Getter[T], obj T) (T, error) {
@@ -46,7 +47,8 @@ func Refresh[T metav1.Object](ctx context.Context, client Getter[T], obj T) (T, 
 	if err != nil {
 		return none, err
 	}
-	if err = ready(ctx, client != nil); err == nil {
+	err = ready(ctx, client != nil)
+	if err == nil {
 		live, err = object.Get(ctx, client.Get, obj.GetName())
 	}
 	if err == nil && live.GetUID() != obj.GetUID() {

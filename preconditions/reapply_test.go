@@ -13,57 +13,79 @@ import (
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-func kindsOf(err error) [4]bool {
-	return [4]bool{preconditions.IsStale(err), preconditions.IsGone(err), preconditions.IsReplaced(err), preconditions.IsSuperseded(err)}
+type ending struct{ stale, gone, replaced, superseded bool }
+
+func endingOf(err error) ending {
+	return ending{
+		stale:      preconditions.IsStale(err),
+		gone:       preconditions.IsGone(err),
+		replaced:   preconditions.IsReplaced(err),
+		superseded: preconditions.IsSuperseded(err),
+	}
 }
 
 func TestTheFourEndingsAreToldApart(t *testing.T) {
 	client := fakeapi.New().Client()
-	ctx, pvs := t.Context(), client.CoreV1().PersistentVolumes()
+	ctx := t.Context()
+	pvs := client.CoreV1().PersistentVolumes()
 	pv := fixture.Volume(client, "pv", "a/other")
 	add := func() error { return fixture.ErrorOf(preconditions.AddFinalizer(ctx, pvs, pv, "a/ours")) }
 
-	fixture.Delete(pvs, "pv")
-	assert.Equal(t, [4]bool{true, false, false, false}, kindsOf(fixture.ErrorOf(preconditions.Patch(ctx, pvs, pv, pv))))
-	assert.Equal(t, [4]bool{false, false, false, true}, kindsOf(add()))
+	fixture.Delete(pvs, "pv") // the other finalizer keeps it, terminating
+	_, err := preconditions.Patch(ctx, pvs, pv, pv)
+	assert.Equal(t, ending{stale: true}, endingOf(err))
+	assert.Equal(t, ending{superseded: true}, endingOf(add()))
+
 	fixture.Remove(pvs, "pv")
-	assert.Equal(t, [4]bool{false, true, false, false}, kindsOf(add()))
-	fixture.Volume(client, "pv")
-	assert.Equal(t, [4]bool{false, false, true, false}, kindsOf(add()))
+	assert.Equal(t, ending{gone: true}, endingOf(add()))
+
+	fixture.Volume(client, "pv") // another of the same name
+	assert.Equal(t, ending{replaced: true}, endingOf(add()))
 	assert.ErrorContains(t, add(), `PersistentVolume "pv"`)
 	assert.Empty(t, fixture.Get(pvs, "pv").Finalizers)
 }
 
 func TestFinalizerEditsTouchOnlyTheirOwnEntry(t *testing.T) {
 	client := fakeapi.New().Client()
-	ctx, pvs := t.Context(), client.CoreV1().PersistentVolumes()
+	ctx := t.Context()
+	pvs := client.CoreV1().PersistentVolumes()
 	stale := fixture.Volume(client, "pv", "a/first")
 	untouched := stale.DeepCopy()
 	fixture.Patch(pvs, "pv", `{"metadata":{"finalizers":["a/second"]}}`)
 	client.ClearActions()
 
-	assert.Equal(t, []string{"a/second", "a/ours"}, fixture.Must(preconditions.AddFinalizer(ctx, pvs, stale, "a/ours")).Finalizers)
-	assert.Equal(t, []string{"patch persistentvolumes", "get persistentvolumes", "patch persistentvolumes"}, fixture.Requests(client))
-	assert.Equal(t, []string{"a/second", "a/ours"}, fixture.Must(preconditions.AddFinalizer(ctx, pvs, stale, "a/ours")).Finalizers)
-	assert.Equal(t, []string{"a/second"}, fixture.Must(preconditions.RemoveFinalizer(ctx, pvs, stale, "a/ours")).Finalizers)
+	// The first patch conflicts, and the second goes on the live copy.
+	written := fixture.Must(preconditions.AddFinalizer(ctx, pvs, stale, "a/ours"))
+	assert.Equal(t, []string{"a/second", "a/ours"}, written.Finalizers)
+	requests := []string{"patch persistentvolumes", "get persistentvolumes", "patch persistentvolumes"}
+	assert.Equal(t, requests, fixture.Requests(client))
+
+	written = fixture.Must(preconditions.AddFinalizer(ctx, pvs, stale, "a/ours"))
+	assert.Equal(t, []string{"a/second", "a/ours"}, written.Finalizers, "it is added once")
+
+	written = fixture.Must(preconditions.RemoveFinalizer(ctx, pvs, stale, "a/ours"))
+	assert.Equal(t, []string{"a/second"}, written.Finalizers)
 	assert.Equal(t, untouched, stale)
 }
 
 func TestReapplyGivesUp(t *testing.T) {
 	client := fakeapi.New().Client()
-	nodes, attempts := client.CoreV1().Nodes(), 0
-	_, err := preconditions.Reapply(t.Context(), nodes, fixture.Node(client, "n"), func(node *corev1.Node) (*corev1.Node, error) {
+	nodes := client.CoreV1().Nodes()
+	attempts := 0
+	conflict := func(node *corev1.Node) (*corev1.Node, error) {
 		attempts++
 		fixture.Touch(nodes, node)
 		return preconditions.Patch(t.Context(), nodes, node, node)
-	})
+	}
+	_, err := preconditions.Reapply(t.Context(), nodes, fixture.Node(client, "n"), conflict)
 	require.True(t, preconditions.IsStale(err))
 	assert.Equal(t, 10, attempts)
 }
 
 func TestWrites(t *testing.T) {
 	at := func(version string) *corev1.Pod {
-		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p", UID: "u", ResourceVersion: version}}
+		meta := metav1.ObjectMeta{Namespace: "ns", Name: "p", UID: "u", ResourceVersion: version}
+		return &corev1.Pod{ObjectMeta: meta}
 	}
 	var w preconditions.Writes
 	assert.False(t, w.Behind(at("9")))

@@ -30,7 +30,8 @@ func serve(t *testing.T, handler http.HandlerFunc) *rest.Config {
 		fixture.Check(server.Close())
 		serving.Wait()
 	})
-	return &rest.Config{Host: "http://localhost", QPS: -1, Transport: &http.Transport{DialContext: l.dial, DisableKeepAlives: true}}
+	transport := &http.Transport{DialContext: l.dial, DisableKeepAlives: true}
+	return &rest.Config{Host: "http://localhost", QPS: -1, Transport: transport}
 }
 
 type pipes struct {
@@ -68,7 +69,8 @@ func (pipes) Addr() net.Addr { return &net.UnixAddr{} }
 func leaseHandler(leases typedcoordinationv1.LeaseInterface) http.HandlerFunc {
 	codec := scheme.Codecs.LegacyCodec(coordinationv1.SchemeGroupVersion)
 	return func(w http.ResponseWriter, r *http.Request) {
-		lease, code := &coordinationv1.Lease{}, http.StatusOK
+		lease := &coordinationv1.Lease{}
+		code := http.StatusOK
 		body, err := io.ReadAll(r.Body)
 		if err == nil && r.Method != http.MethodGet {
 			_, _, err = codec.Decode(body, nil, lease)

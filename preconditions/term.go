@@ -30,7 +30,7 @@ import (
 type Term struct {
 	mu      sync.Mutex
 	lease   types.NamespacedName // the first that this process acquired
-	misused error
+	misused error                // set for good once a second Lease is acquired
 
 	count uint64  // of the terms so far
 	held  *tenure // nil between terms
@@ -40,6 +40,7 @@ type Term struct {
 	firstSent stopwatch.Instant // of the writes with that second
 }
 
+// A tenure is the Lease as this process holds it during one term.
 type tenure struct {
 	uid         types.UID
 	holder      string
@@ -102,13 +103,14 @@ func (t *Term) status() (number uint64, wait time.Duration, err error) {
 	case t.held == nil:
 		return 0, 0, fmt.Errorf("this process no longer holds the Lease %s", t.lease)
 	case t.held.renewed.Age() >= t.held.duration-t.held.duration/10:
-		return 0, 0, fmt.Errorf("the Lease %s was last renewed %v ago", t.lease, t.held.renewed.Age().Round(time.Millisecond))
+		age := t.held.renewed.Age().Round(time.Millisecond)
+		return 0, 0, fmt.Errorf("the Lease %s was last renewed %v ago", t.lease, age)
 	}
 	return t.count, time.Until(t.held.begins), nil
 }
 
-// sending comes before each write, which may take effect though its reply is lost. It returns the
-// instant that other candidates cannot have seen this write before.
+// sending is called before each write of the Lease, which may take effect though its reply is lost.
+// It returns the earliest instant at which another candidate can have seen this write.
 func (t *Term) sending(name types.NamespacedName, wanted *coordinationv1.Lease) stopwatch.Instant {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -136,7 +138,8 @@ func (t *Term) acquired(name types.NamespacedName, lease *coordinationv1.Lease, 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.count > 0 && name != t.lease {
-		t.misused = fmt.Errorf("one Term has seen writes of the Leases %s and %s: wrap only the elector's config", t.lease, name)
+		t.misused = fmt.Errorf("one Term has seen writes of the Leases %s and %s: wrap only the elector's config",
+			t.lease, name)
 		return
 	}
 	next := tenureOf(lease)
@@ -147,10 +150,11 @@ func (t *Term) acquired(name types.NamespacedName, lease *coordinationv1.Lease, 
 		next.begins = time.Now().Add(next.duration - age)
 		t.count++
 	}
-	t.lease, t.held = name, next
+	t.lease = name
+	t.held = next
 }
 
-// saw notes any other reply. A Lease that is gone is an empty one.
+// saw notes any other reply. For a Lease that is gone, pass an empty one.
 func (t *Term) saw(name types.NamespacedName, lease *coordinationv1.Lease) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

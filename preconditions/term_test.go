@@ -56,7 +56,7 @@ func (e *election) candidate(identity string) *candidate {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
 			reply, err := next.RoundTrip(r)
 			if err == nil && c.onReply != nil {
-				if err = c.onReply(); err != nil {
+				if err := c.onReply(); err != nil {
 					return nil, errors.Join(err, reply.Body.Close())
 				}
 			}
@@ -72,9 +72,17 @@ func (e *election) candidate(identity string) *candidate {
 	return c
 }
 
+func (c *candidate) record(holder string) resourcelock.LeaderElectionRecord {
+	return resourcelock.LeaderElectionRecord{
+		HolderIdentity:       holder,
+		LeaseDurationSeconds: c.seconds,
+		RenewTime:            metav1.Now(),
+	}
+}
+
 // write creates, acquires or renews the Lease for holder. An empty holder releases it.
 func (c *candidate) write(holder string) error {
-	record := resourcelock.LeaderElectionRecord{HolderIdentity: holder, LeaseDurationSeconds: c.seconds, RenewTime: metav1.Now()}
+	record := c.record(holder)
 	onReply := c.onReply
 	c.onReply = nil
 	old, _, err := c.lock.Get(c.t.Context())
@@ -177,10 +185,10 @@ func TestATerm(t *testing.T) {
 		fixture.Delete(c.admin, "leader")
 		c.renew()
 		c.shows("the term begins in 10s")
-		start, done := time.Now(), make(chan error)
-		go func() {
-			done <- preconditions.Call{Timeout: time.Second, Term: &c.term, Authorize: succeed, Send: succeed}.Do(t.Context())
-		}()
+		call := preconditions.Call{Timeout: time.Second, Term: &c.term, Authorize: succeed, Send: succeed}
+		start := time.Now()
+		done := make(chan error)
+		go func() { done <- call.Do(t.Context()) }()
 		time.Sleep(5 * time.Second)
 		c.renew()
 		require.NoError(t, <-done)
@@ -215,8 +223,9 @@ func TestATerm(t *testing.T) {
 	})
 	bubble(t, "ignores a dry run, and other kinds", func(t *testing.T) {
 		c := leader(t)
-		_, _ = c.lock.Client.Leases(fixture.Namespace).Update(t.Context(),
-			&coordinationv1.Lease{ObjectMeta: fixture.Named("leader")}, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
+		released := &coordinationv1.Lease{ObjectMeta: fixture.Named("leader")}
+		dryRun := metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}}
+		_, _ = c.lock.Client.Leases(fixture.Namespace).Update(t.Context(), released, dryRun)
 		config := serve(t, answerOK)
 		config.Wrap(c.term.Wrap)
 		require.NoError(t, request(config, -1)(t.Context()))
@@ -252,7 +261,7 @@ func (c *candidate) campaign(ctx context.Context, random *rand.Rand) {
 		seenAt time.Time
 	)
 	for ; ctx.Err() == nil; time.Sleep(time.Duration(100+random.IntN(300)) * time.Millisecond) {
-		next := resourcelock.LeaderElectionRecord{HolderIdentity: c.lock.Identity(), LeaseDurationSeconds: c.seconds, RenewTime: metav1.Now()}
+		next := c.record(c.lock.Identity())
 		old, raw, err := c.lock.Get(ctx)
 		freeze()
 		if preconditions.IsGone(err) {
@@ -262,7 +271,8 @@ func (c *candidate) campaign(ctx context.Context, random *rand.Rand) {
 			continue
 		}
 		if string(raw) != seen {
-			seen, seenAt = string(raw), time.Now()
+			seen = string(raw)
+			seenAt = time.Now()
 		}
 		next.LeaderTransitions = old.LeaderTransitions
 		switch {
@@ -281,7 +291,8 @@ func (c *candidate) campaign(ctx context.Context, random *rand.Rand) {
 func TestTwoTermsAreNeverHeldAtOnce(t *testing.T) {
 	for seed := range uint64(8) {
 		synctest.Test(t, func(t *testing.T) {
-			e, random := newElection(t), rand.New(rand.NewPCG(seed, 0))
+			e := newElection(t)
+			random := rand.New(rand.NewPCG(seed, 0))
 			e.seconds = 3
 			ctx, cancel := context.WithCancel(t.Context())
 			var running sync.WaitGroup

@@ -113,8 +113,8 @@ func (l leaseTransport) decode(body []byte) *coordinationv1.Lease {
 	return &coordinationv1.Lease{}
 }
 
-// ageOf returns how old a Lease is at least. Both times are the server's, in whole seconds. Having
-// created it is not the only case: its creator may have released it at once.
+// ageOf returns how old a Lease is at least. Both times are the server's, in whole seconds. A Lease
+// can be new though this process did not create it: its creator may have released it at once.
 func ageOf(lease *coordinationv1.Lease, reply *http.Response) time.Duration {
 	now, err := http.ParseTime(reply.Header.Get("Date"))
 	if err != nil || reply.StatusCode == http.StatusCreated {

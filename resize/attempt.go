@@ -12,7 +12,7 @@ import (
 )
 
 // ClaimClient is the part of a PersistentVolumeClaim client that needs the RBAC verbs get and patch.
-// It must be bound to the claim's namespace.
+// It must be bound to the PVC's namespace.
 type ClaimClient = preconditions.GetPatcher[*corev1.PersistentVolumeClaim]
 
 // VolumeClient is the part of a PersistentVolume client that needs the RBAC verbs get and patch.
@@ -21,7 +21,7 @@ type VolumeClient = preconditions.GetPatcher[*corev1.PersistentVolume]
 // An Attempt is one call to the driver, which a Begin step has authorised.
 // Pass it unchanged to the Finish or Fail step.
 type Attempt struct {
-	// Claim is the server's copy from the Begin step, and Volume the one that was judged with it.
+	// Claim is the server's copy from the Begin step, and Volume the PV that the step planned with.
 	Claim  *corev1.PersistentVolumeClaim
 	Volume *corev1.PersistentVolume
 	// Size is what to expand to.
@@ -29,27 +29,29 @@ type Attempt struct {
 	// Class is the VolumeAttributesClass to apply.
 	Class string
 
-	// nodeOnly says that no disk has the PersistentVolume's capacity until the node has expanded it.
-	// recovers says that the node failed to.
-	nodeOnly, recovers bool
+	// nodeOnly says that no disk has the PV's capacity until NodeExpandVolume has succeeded.
+	nodeOnly bool
+	// recovers says that the attempt follows an infeasible NodeExpandVolume.
+	recovers bool
 }
 
-// stillCurrent reports whether the result of an attempt still belongs on a claim.
+// stillCurrent reports whether the result of an attempt still belongs on a PVC.
 type stillCurrent func(Attempt, *corev1.PersistentVolumeClaim) bool
 
-// record writes what edit does to the attempt's claim, and again on a live copy after a conflict.
+// record writes what edit does to the attempt's PVC, and again on a live copy after a conflict.
 func (a Attempt) record(ctx context.Context, pvcs ClaimClient, current stillCurrent, edit func(draft)) (*corev1.PersistentVolumeClaim, error) {
-	return preconditions.Reapply(ctx, pvcs, a.Claim, func(pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
+	write := func(pvc *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 		if !current(a, pvc) {
-			return nil, superseded(pvc, "it has moved on from this attempt")
+			return nil, superseded(pvc, reasonMovedOn)
 		}
 		d := draftOf(pvc)
 		edit(d)
 		return PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
-	})
+	}
+	return preconditions.Reapply(ctx, pvcs, a.Claim, write)
 }
 
-// checkFinish finds what would fail a Finish step between its two writes.
+// checkFinish checks a Finish step's arguments first, so that a bad one cannot stop it between its two writes.
 func (a Attempt) checkFinish(pvcs ClaimClient, current stillCurrent) error {
 	if err := object.Check(a.Claim, a.Volume); err != nil {
 		return err
@@ -66,14 +68,19 @@ func (a Attempt) checkFinish(pvcs ClaimClient, current stillCurrent) error {
 // unchanged reports whether pvc has a condition just as the attempt began with it.
 func (a Attempt) unchanged(pvc *corev1.PersistentVolumeClaim, t corev1.PersistentVolumeClaimConditionType) bool {
 	was, is := condition(a.Claim, t), condition(pvc, t)
-	return was == nil && is == nil || was != nil && is != nil && was.Message == is.Message
+	if was == nil || is == nil {
+		return was == is
+	}
+	return was.Message == is.Message
 }
 
 // attemptMessage is the message of the condition that a Begin step sets. No two attempts share
 // one, so the failure of one is never taken for the end of another that began since.
-func attemptMessage(doing string, judged *corev1.PersistentVolumeClaim) string {
-	return doing + " (attempt at resourceVersion " + judged.ResourceVersion + ")"
+func attemptMessage(doing string, read *corev1.PersistentVolumeClaim) string {
+	return doing + " (attempt at resourceVersion " + read.ResourceVersion + ")"
 }
+
+const reasonMovedOn = "it has moved on from this attempt"
 
 func superseded(pvc *corev1.PersistentVolumeClaim, why string) error {
 	return fmt.Errorf("%s: %w: %s", object.Describe(pvc), preconditions.ErrSuperseded, why)
@@ -83,11 +90,11 @@ func superseded(pvc *corev1.PersistentVolumeClaim, why string) error {
 func unbound(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) string {
 	switch {
 	case pvc == nil, pv == nil:
-		return "the claim or the volume is missing"
+		return "the PVC or the PV is missing"
 	case pvc.Status.Phase != corev1.ClaimBound:
-		return "the claim is not bound"
+		return "the PVC is not bound"
 	case pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != pvc.UID, pv.Name != pvc.Spec.VolumeName:
-		return "the volume is not bound to this claim"
+		return "the PV is not bound to this PVC"
 	}
 	return ""
 }

@@ -33,14 +33,17 @@ func bothDue(t *testing.T, name string, test func(*testing.T, *hazards.ResizeRig
 	})
 }
 
+// prepareWith makes a Resizer run prepare before each of its calls.
 func prepareWith(r *resize.Resizer, prepare func() error) {
-	expand, modify := r.ExpandVolume, r.ModifyVolume
-	r.ExpandVolume, r.ModifyVolume = nil, nil
-	r.PrepareExpand = func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (resize.ExpandFunc, error) {
-		return expand, prepare()
-	}
-	r.PrepareModify = func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (resize.ModifyFunc, error) {
-		return modify, prepare()
+	r.PrepareExpand = prepared(r.ExpandVolume, prepare)
+	r.ExpandVolume = nil
+	r.PrepareModify = prepared(r.ModifyVolume, prepare)
+	r.ModifyVolume = nil
+}
+
+func prepared[F any](call F, prepare func() error) func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (F, error) {
+	return func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (F, error) {
+		return call, prepare()
 	}
 }
 
@@ -73,7 +76,7 @@ func TestACallToTheDriver(t *testing.T) {
 		require.NoError(t, r.Modify())
 		r.Expect("[2Gi gold]", "pv=2Gi claim=2Gi gold gold")
 	})
-	bothDue(t, "that cannot be prepared writes nothing", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
+	bothDue(t, "writes nothing if Prepare fails", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		prepareWith(&r.Resizer, func() error { return missing })
 		notSent(t, r.Expand(), r.Modify())
 		assert.Empty(t, fixture.Requests(client))
@@ -92,35 +95,39 @@ func TestACallToTheDriver(t *testing.T) {
 		}
 		r.Expect("[]", begun)
 	})
-	bothDue(t, "is not sent if a webhook undoes its first write", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
-		fixture.Webhook(client, func(pvc *corev1.PersistentVolumeClaim) { pvc.Status = corev1.PersistentVolumeClaimStatus{} })
+	bothDue(t, "is stopped by a webhook's undo", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
+		fixture.Webhook(client, func(pvc *corev1.PersistentVolumeClaim) {
+			pvc.Status = corev1.PersistentVolumeClaimStatus{}
+		})
 		require.ErrorContains(t, r.Expand(), "admission webhook")
 		require.ErrorContains(t, r.Modify(), "admission webhook")
 		assert.Empty(t, r.Calls)
 	})
-	bothDue(t, "on the node is not sent after a freeze", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
+	bothDue(t, "is not sent by a frozen node", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		r.NodeStep = true
 		require.NoError(t, r.Expand())
 		afterEachWrite(client, func() { time.Sleep(time.Minute) })
 		pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
-		_, err := resize.ExpandOnNode(t.Context(), pvcs, r.PVC(), r.PV(), time.Minute, func(context.Context, resource.Quantity) error {
+		expand := func(context.Context, resource.Quantity) error {
 			t.Error("the call was sent")
 			return nil
-		})
+		}
+		_, err := resize.ExpandOnNode(t.Context(), pvcs, r.PVC(), r.PV(), time.Minute, expand)
 		notSent(t, err)
 	})
-	bothDue(t, "that was not sent cannot be recorded as a failure", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
+	bothDue(t, "is no failure if it was not sent", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		attempt := fixture.Must(resize.BeginExpansion(t.Context(), r.PVCs, r.PVs, r.PVC(), r.PV(), false))
 		pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
-		for _, fail := range []func(context.Context, resize.ClaimClient, resize.Attempt, error) (*corev1.PersistentVolumeClaim, resize.FailureKind, error){
-			resize.FailExpansion, resize.FailNodeExpansion, resize.FailModification,
-		} {
-			_, _, err := fail(t.Context(), pvcs, attempt, preconditions.Call{}.Do(t.Context()))
-			require.ErrorContains(t, err, "it is not the driver's")
-		}
+		unsent := preconditions.Call{}.Do(t.Context())
+		_, _, err := resize.FailExpansion(t.Context(), pvcs, attempt, unsent)
+		require.ErrorContains(t, err, "it is not the driver's")
+		_, _, err = resize.FailNodeExpansion(t.Context(), pvcs, attempt, unsent)
+		require.ErrorContains(t, err, "it is not the driver's")
+		_, _, err = resize.FailModification(t.Context(), pvcs, attempt, unsent)
+		require.ErrorContains(t, err, "it is not the driver's")
 		assert.Empty(t, fixture.Requests(client))
 	})
-	bothDue(t, "that answers NotFound does not make the PVC gone", func(t *testing.T, r *hazards.ResizeRig, _ *fake.Clientset) {
+	bothDue(t, "that answers NotFound is not IsGone", func(t *testing.T, r *hazards.ResizeRig, _ *fake.Clientset) {
 		r.Err = missing
 		for _, err := range []error{r.Expand(), r.Modify()} {
 			require.ErrorIs(t, err, missing)

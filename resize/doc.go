@@ -1,32 +1,48 @@
 // Package resize expands and modifies a PersistentVolumeClaim's volume without acting on a stale PVC.
 //
-// A resizer, such as a fork of external-resizer, calls [Resizer.ReconcileExpansion] and
-// [Resizer.ReconcileModification] for a PVC when [NeedsSync] or [VolumeNeedsSync] says so, or their
-// [Result] does. A node agent that stands in for the kubelet calls [ReconcileOnNode]. Each is a pure plan
-// and a few steps that can also be called alone:
+// # What to call
 //
-//	expand:  [PlanExpansion], [BeginExpansion], the call, then [FinishExpansion] or [FailExpansion]
-//	on node: [BeginNodeExpansion], the call, then [FinishNodeExpansion] or [FailNodeExpansion]
-//	modify:  [PlanModification], [BeginModification], the call, then [FinishModification] or [FailModification]
+//   - In a resizer, such as a fork of external-resizer: [Resizer.ReconcileExpansion] and
+//     [Resizer.ReconcileModification].
+//   - In a node agent that stands in for the kubelet: [ReconcileOnNode].
+//   - For any other change to a PVC's status: [PatchPVCStatusWithRV].
+//   - To show how far an operation has come: [ExpansionProgress] and [ModificationProgress].
 //
-// A Begin step is tried once, so a stale PVC ends in a conflict and no call. The other steps keep the
-// driver's answer and reapply it after an unrelated edit, unless the PVC has moved on.
-// [PatchPVCStatusWithRV] is the guarded write for any other change of status.
+// A fork that keeps its own control flow calls the steps around each RPC:
 //
-// Sizes compare as quantities. No capacity falls, but for that of a PV whose driver expands only on the
-// node and recovers at a lower size. On a server that drops allocatedResourceStatuses, such as 1.29, the
-// conditions alone carry the expansion.
+//	RPC                     before it                            after it
+//	ControllerExpandVolume  PlanExpansion, BeginExpansion        FinishExpansion or FailExpansion
+//	NodeExpandVolume        BeginNodeExpansion                   FinishNodeExpansion or FailNodeExpansion
+//	ControllerModifyVolume  PlanModification, BeginModification  FinishModification or FailModification
+//
+// A Begin step is tried once, so a stale PVC ends in a conflict and no call. A Finish or Fail step
+// reapplies the driver's answer after an unrelated edit, unless another attempt has replaced its own.
+//
+// # The caller's duties
+//
+//  1. Queue a PVC when [NeedsSync] or [VolumeNeedsSync] says so, and when the class that it waits for
+//     is created.
+//  2. Reconcile again after Result.RequeueAfter if that is set, and otherwise after an error, with backoff.
+//  3. Return the driver's error as it is. Its gRPC code decides the [FailureKind].
+//  4. Read Secrets in Resizer.PrepareExpand or PrepareModify, never in the function that makes the RPC.
+//  5. Under leader election, set Resizer.Term.
+//  6. If you call the steps yourself, run the Begin step and the RPC in a [preconditions.Call], for every
+//     retry too, and pass the [Attempt] on unchanged.
 //
 // # Limits
 //
-// Each call to the driver is a [preconditions.Call], and has its limits: a call that is already on
-// the wire cannot be fenced, nor can clocks that run at different rates. These schedules remain, and
-// a test pins each:
+// Sizes compare as quantities. No capacity falls, except that of a PV whose driver expands only on the
+// node and recovers at a lower size. On a server that drops status.allocatedResourceStatuses, such as
+// 1.29, the conditions alone record the expansion.
 //
-//  1. An old leader's call reaches the backend after a new leader's call has failed for good and
-//     the user has lowered the request. The volume grows to the old size.
-//  2. A driver asks for a node step only in its first answer, and that answer is lost before it
-//     is on the PersistentVolume. From then on, the step is remembered.
+// Each call to the driver is a [preconditions.Call], and has its limits: a call that is already on
+// the wire cannot be fenced, nor can clocks that run at different rates. These races remain, and
+// each has a test:
+//
+//  1. An old leader's call reaches the backend after a new leader's call has failed with a final error
+//     and the user has lowered the request. The volume grows to the old size.
+//  2. A driver sets node_expansion_required only in its first response, and that response is lost before
+//     the PV records it. NodeExpandVolume is then never called.
 //  3. An old leader records a modification after the volume has gone to that class and back.
-//     The PVC is right, but the PersistentVolume names the old leader's class.
+//     The PVC is right, but the PV names the old leader's class.
 package resize

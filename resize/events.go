@@ -15,10 +15,10 @@ type EventRecorder interface {
 	Event(object runtime.Object, eventtype, reason, message string)
 }
 
-// The reasons of the upstream resizer's Events.
+// The reasons of external-resizer's Events.
 const (
 	eventExpanding    = "Resizing"
-	eventNodeStep     = "FileSystemResizeRequired"
+	eventNodeRequired = "FileSystemResizeRequired"
 	eventExpanded     = "VolumeResizeSuccessful"
 	eventExpandFailed = "VolumeResizeFailed"
 	eventModifying    = "VolumeModify"
@@ -39,7 +39,9 @@ func (r Resizer) warn(pvc *corev1.PersistentVolumeClaim, reason string, err erro
 	case r.Events == nil, err == nil:
 	case errors.As(err, &failure):
 		r.Events.Event(pvc, corev1.EventTypeWarning, reason, drivererr.Message(failure))
-	case !preconditions.IsStale(err) && !preconditions.IsSuperseded(err) && !preconditions.IsGone(err) && !preconditions.IsReplaced(err):
+	case preconditions.IsStale(err), preconditions.IsSuperseded(err):
+	case preconditions.IsGone(err), preconditions.IsReplaced(err):
+	default:
 		r.Events.Event(pvc, corev1.EventTypeWarning, reason, drivererr.Message(err))
 	}
 }

@@ -14,8 +14,10 @@ import (
 )
 
 func ExamplePatchPVCStatusWithRV() {
-	ctx, pvcs := context.Background(), fakeapi.New().Client().CoreV1().PersistentVolumeClaims("default")
-	cached, _ := pvcs.Create(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}, metav1.CreateOptions{})
+	ctx := context.Background()
+	pvcs := fakeapi.New().Client().CoreV1().PersistentVolumeClaims("default")
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}
+	cached, _ := pvcs.Create(ctx, pvc, metav1.CreateOptions{})
 
 	// The kubelet finishes an expansion.
 	finished := cached.DeepCopy()
@@ -25,7 +27,9 @@ func ExamplePatchPVCStatusWithRV() {
 
 	// A resizer whose cache is behind tries to start it again.
 	reopened := cached.DeepCopy()
-	reopened.Status.Conditions = []corev1.PersistentVolumeClaimCondition{{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue}}
+	reopened.Status.Conditions = []corev1.PersistentVolumeClaimCondition{
+		{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue},
+	}
 	_, err := resize.PatchPVCStatusWithRV(ctx, pvcs, cached, reopened)
 	fmt.Println("stale:", preconditions.IsStale(err))
 	// Output:

@@ -15,9 +15,9 @@ import (
 // ErrTooSmall is wrapped by the error of a [FinishExpansion] whose size is below the attempt's.
 var ErrTooSmall = errors.New("the driver reports less than it was asked for")
 
-// BeginExpansion authorises the call that [PlanExpansion] asks for, in a write that is tried once.
-// Call it before every retry too. If the plan is to do nothing, the error is
-// [preconditions.IsSuperseded]. Before it takes a claim back from the node, it reads pv live.
+// BeginExpansion authorises the ControllerExpandVolume that [PlanExpansion] asks for, in a write that is
+// tried once. Call it before every retry too. If the plan is to do nothing, the error is
+// [preconditions.IsSuperseded]. If the PVC awaits NodeExpandVolume, it first plans again with a live read of pv.
 //
 // RBAC: patch on persistentvolumeclaims/status; get on persistentvolumes.
 func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, nodeOnly bool) (Attempt, error) {
@@ -27,8 +27,9 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 	}
 	plan := PlanExpansion(pvc, pv, nodeOnly)
 	if plan.Action == Call && awaitsNode(pvc) {
-		// The claim's resourceVersion does not vouch for the volume, which comes from another cache.
-		if pv, err = preconditions.Refresh(ctx, pvs, pv); err != nil {
+		// The PVC's resourceVersion says nothing about the PV, which comes from another cache.
+		pv, err = preconditions.Refresh(ctx, pvs, pv)
+		if err != nil {
 			return Attempt{}, err
 		}
 		plan = PlanExpansion(pvc, pv, nodeOnly)
@@ -46,8 +47,9 @@ func BeginExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc
 	}
 	d.setPhase(controllerInProgress)
 	d.set(resizing, "", attemptMessage(expanding(pvc, plan.Size), pvc))
-	d.Annotations = without(d.Annotations, noNodeStepAnnotation)
-	if pvc, err = PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim); err != nil {
+	d.Annotations = without(d.Annotations, notRequiredAnnotation)
+	pvc, err = PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
+	if err != nil {
 		return Attempt{}, err
 	}
 	if condition(pvc, resizing) == nil {
@@ -67,8 +69,10 @@ func expanding(pvc *corev1.PersistentVolumeClaim, size resource.Quantity) string
 
 // FinishExpansion records the driver's answer, first on the PV and then on the PVC, and returns the
 // server's copy of the PVC. A size below the attempt's is [ErrTooSmall], and one that is beyond an int64
-// is an error too, before any write: pass either to [FailExpansion]. A node step that the PV already
-// records stays pending, whatever this answer says.
+// is an error too, before any write: pass either to [FailExpansion].
+//
+// nodeStep is the response's node_expansion_required. Once the PV records that NodeExpandVolume is required,
+// it stays required, whatever a later response says.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolumeClaim, error) {
@@ -76,7 +80,8 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 		return nil, err
 	}
 	if less(size, attempt.Size) {
-		return nil, fmt.Errorf("%s: %w: %s, not %s", object.Describe(attempt.Claim), ErrTooSmall, size.String(), attempt.Size.String())
+		return nil, fmt.Errorf("%s: %w: %s, not %s",
+			object.Describe(attempt.Claim), ErrTooSmall, size.String(), attempt.Size.String())
 	}
 	if err := checkSize(size); err != nil {
 		return nil, fmt.Errorf("%s: the driver's answer: %w", object.Describe(attempt.Claim), err)
@@ -86,28 +91,30 @@ func FinishExpansion(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, at
 		return nil, err
 	}
 	return attempt.record(ctx, pvcs, Attempt.sameExpansion, func(d draft) {
-		if nodeStepOwed(attempt.Claim, pv) {
+		if nodeExpansionPending(attempt.Claim, pv) {
 			d.setPhase(nodePending)
 			d.set(fileSystemPending, "", "Waiting for the node to expand the file system to "+attempt.Size.String())
 			d.drop(controllerError)
 			return
 		}
 		d.finishExpansion(size)
-		d.Annotations = with(d.Annotations, noNodeStepAnnotation, "true")
+		d.Annotations = with(d.Annotations, notRequiredAnnotation, "true")
 	})
 }
 
-// FailExpansion records the driver's error, shortened, and returns the claim and the error's kind.
+// FailExpansion records the driver's error, shortened, and returns the PVC and the error's kind.
 // It writes nothing if the call may still be running. It is superseded by any later attempt.
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
 	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameExpansionAttempt, func(d draft, kind FailureKind) {
 		d.setError(controllerError, kind, driverErr)
-		// If the volume covers a request for another size, the size cannot change. Saying that it may, by the
-		// status or the conditions, would have NeedsSync queue the PVC after each failure.
+		// If the PV already covers a request for another size, the next attempt must keep this size. So the
+		// status and the conditions must not say that it may change, or NeedsSync would queue the PVC after
+		// each failure.
 		requested := d.Spec.Resources.Requests[storage]
-		if attempt.Volume != nil && !requested.Equal(attempt.Size) && !less(attempt.Volume.Spec.Capacity[storage], requested) {
+		covered := attempt.Volume != nil && !less(attempt.Volume.Spec.Capacity[storage], requested)
+		if covered && !requested.Equal(attempt.Size) {
 			return
 		}
 		if kind == Infeasible {
@@ -120,14 +127,16 @@ func FailExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, drive
 // sameExpansion reports whether the controller is still expanding pvc to the attempt's size.
 // A success counts for any attempt at that size.
 func (a Attempt) sameExpansion(pvc *corev1.PersistentVolumeClaim) bool {
-	p := phase(pvc)
-	return (p == controllerInProgress || p == controllerInfeasible) && allocatedIs(pvc, a.Size) || a.sameExpansionAttempt(pvc)
+	onController := phase(pvc) == controllerInProgress || phase(pvc) == controllerInfeasible
+	return onController && allocatedIs(pvc, a.Size) || a.sameExpansionAttempt(pvc)
 }
 
 // sameExpansionAttempt reports whether nothing has begun or ended on pvc since this attempt began.
 func (a Attempt) sameExpansionAttempt(pvc *corev1.PersistentVolumeClaim) bool {
-	return !a.Size.IsZero() && condition(pvc, resizing) != nil && a.unchanged(pvc, resizing) &&
-		(phase(pvc) == controllerInProgress || phase(pvc) == "" && a.unchanged(pvc, fileSystemPending))
+	if a.Size.IsZero() || !hasCondition(pvc, resizing) || !a.unchanged(pvc, resizing) {
+		return false
+	}
+	return phase(pvc) == controllerInProgress || phase(pvc) == "" && a.unchanged(pvc, fileSystemPending)
 }
 
 func allocatedIs(pvc *corev1.PersistentVolumeClaim, size resource.Quantity) bool {

@@ -75,17 +75,18 @@ func kindOf(err error, byCode func(error) FailureKind) FailureKind {
 	return declared.Kind
 }
 
-// undeclared returns the driver's own error.
-func undeclared(err error) error {
+// driverError returns the driver's own error, without a Failure that directly wraps it.
+func driverError(err error) error {
 	err = object.Original(err)
-	if declared, ok := err.(*Failure); ok && declared.Unwrap() != nil { //nolint:errorlint // any other text around it stays
+	declared, ok := err.(*Failure) //nolint:errorlint // errors.As would drop any text around the Failure
+	if ok && declared.Unwrap() != nil {
 		return declared.Err
 	}
 	return err
 }
 
-// setError records a driver's error. The reason is the name of its code, or of one that tells its kind,
-// since the plans read it.
+// setError records a driver's error. The condition's reason is the name of its gRPC code. The plans read
+// the kind from that reason, so if the caller declared another kind, it is the name of a code of that kind.
 func (d draft) setError(t corev1.PersistentVolumeClaimConditionType, kind FailureKind, driverErr error) {
 	code := drivererr.CodeOf(driverErr)
 	switch {
@@ -96,7 +97,7 @@ func (d draft) setError(t corev1.PersistentVolumeClaimConditionType, kind Failur
 	case kind != MayBeRunning && !code.Final(), code == drivererr.FailedPrecondition && t == controllerError:
 		code = drivererr.Unknown
 	}
-	d.set(t, code.String(), drivererr.Message(undeclared(driverErr)))
+	d.set(t, code.String(), drivererr.Message(driverError(driverErr)))
 }
 
 func expansionKind(err error) FailureKind {
@@ -148,8 +149,8 @@ func (a Attempt) failExpansion(ctx context.Context, pvcs ClaimClient, driverErr 
 	return pvc, kind, err
 }
 
-// failed returns the error of a composed operation: the driver's, and any from recording it.
+// failed returns the error of a reconcile: the driver's, and any from recording it.
 func (a Attempt) failed(operation string, kind FailureKind, driverErr, recordErr error) error {
-	failure := object.Unrelated(&Failure{Kind: kind, Err: undeclared(driverErr)})
+	failure := object.Unrelated(&Failure{Kind: kind, Err: driverError(driverErr)})
 	return errors.Join(fmt.Errorf("%s %s: %w", operation, object.Describe(a.Claim), failure), recordErr)
 }

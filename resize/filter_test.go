@@ -31,14 +31,18 @@ func edit(r *rand.Rand, pvc *corev1.PersistentVolumeClaim) {
 	case 2:
 		status.AllocatedResources = oneOf(r, nil, anySize(r), anySize(r))
 	case 3:
-		status.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{"storage": oneOf[corev1.ClaimResourceStatus](r,
-			"", "ControllerResizeInProgress", "ControllerResizeInfeasible", "NodeResizePending", "NodeResizeInProgress", "NodeResizeInfeasible", "Unknown",
-		)}
+		setResizeStatus(pvc, oneOf[corev1.ClaimResourceStatus](r,
+			"", "ControllerResizeInProgress", "ControllerResizeInfeasible",
+			"NodeResizePending", "NodeResizeInProgress", "NodeResizeInfeasible", "Unknown",
+		))
 	case 4, 5:
 		status.Conditions = nil
 		setConditions(pvc, fmt.Sprintln(
-			oneOf(r, "", "ModifyingVolume"), oneOf(r, "", "ModifyVolumeError:Internal", "ModifyVolumeError:Aborted"),
-			oneOf(r, "", "Resizing"), oneOf(r, "", "", "ControllerResizeError"), oneOf(r, "", "", "FileSystemResizePending"),
+			oneOf(r, "", "ModifyingVolume"),
+			oneOf(r, "", "ModifyVolumeError:Internal", "ModifyVolumeError:Aborted"),
+			oneOf(r, "", "Resizing"),
+			oneOf(r, "", "", "ControllerResizeError"),
+			oneOf(r, "", "", "FileSystemResizePending"),
 		))
 		if len(status.Conditions) > 0 {
 			status.Conditions[0].Message = oneOf(r, upstreamBegan, upstreamFailed)
@@ -48,11 +52,16 @@ func edit(r *rand.Rand, pvc *corev1.PersistentVolumeClaim) {
 	case 7:
 		status.CurrentVolumeAttributesClassName = oneOf(r, nil, ptr.To("a"), ptr.To("b"))
 	case 8:
-		status.ModifyVolumeStatus = oneOf(r, nil, &corev1.ModifyVolumeStatus{
-			Status:                          oneOf[corev1.PersistentVolumeClaimModifyVolumeStatus](r, "Pending", "InProgress", "InProgress", "Infeasible"),
-			TargetVolumeAttributesClassName: oneOf(r, "a", "b"),
-		})
+		setModifyStatus(pvc, oneOf(r, "Pending", "InProgress", "InProgress", "Infeasible"), oneOf(r, "a", "b"))
+		status.ModifyVolumeStatus = oneOf(r, nil, status.ModifyVolumeStatus)
 	}
+}
+
+// due is what the plans would call the driver with. A field is empty if no call is due.
+type due struct{ size, class string }
+
+func isNew(before, after due) bool {
+	return after.size != "" && after.size != before.size || after.class != "" && after.class != before.class
 }
 
 func TestAnUpdateThatMakesACallDueIsQueued(t *testing.T) {
@@ -65,18 +74,17 @@ func TestAnUpdateThatMakesACallDueIsQueued(t *testing.T) {
 			edit(r, old)
 		}
 		oldPV.Spec.Capacity = anySize(r)
-		nodeOnly, missing := r.IntN(2) == 0, oneOf(r, "", "a", "b")
-		calls := func(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (due [2]string) {
-			exists := func(class string) bool { return class != missing }
-			for i, plan := range []resize.Plan{resize.PlanExpansion(pvc, pv, nodeOnly), resize.PlanModification(pvc, pv, exists)} {
-				if plan.Action == resize.Call {
-					due[i] = plan.Size.String() + plan.Class
-				}
+		nodeOnly := r.IntN(2) == 0
+		missing := oneOf(r, "", "a", "b")
+		exists := func(class string) bool { return class != missing }
+		calls := func(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (d due) {
+			if plan := resize.PlanExpansion(pvc, pv, nodeOnly); plan.Action == resize.Call {
+				d.size = plan.Size.String()
 			}
-			return due
-		}
-		isNew := func(before, after [2]string) bool {
-			return after[0] != "" && after[0] != before[0] || after[1] != "" && after[1] != before[1]
+			if plan := resize.PlanModification(pvc, pv, exists); plan.Action == resize.Call {
+				d.class = plan.Class
+			}
+			return d
 		}
 
 		updated, updatedPV := old.DeepCopy(), oldPV.DeepCopy()
@@ -106,11 +114,13 @@ func TestTheWritesOfARetryAreNotQueued(t *testing.T) {
 			before := pvc()
 			begun := before
 			*duringCall = func() { begun = pvc() }
+			notQueued := func(old, updated *corev1.PersistentVolumeClaim) {
+				wrote := old.ResourceVersion != updated.ResourceVersion
+				require.False(t, wrote && resize.NeedsSync(old, updated), "%s, %v", what, code)
+			}
 			if attempt() != nil {
-				for _, write := range [][2]*corev1.PersistentVolumeClaim{{before, begun}, {begun, pvc()}} {
-					wrote := write[0].ResourceVersion != write[1].ResourceVersion
-					require.False(t, wrote && resize.NeedsSync(write[0], write[1]), "%s, %v", what, code)
-				}
+				notQueued(before, begun) // the Begin step
+				notQueued(begun, pvc())  // the Fail step
 			}
 		}
 		for _, c := range cells() {

@@ -60,7 +60,8 @@ func TestWeFinishEachExpansionThatUpstreamLeaves(t *testing.T) {
 			require.NoError(t, r.Expand())
 			require.NoError(t, r.ExpandOnNode(nil))
 		}
-		end, volume := r.PVC().Status, r.PV().Spec.Capacity.Storage()
+		end := r.PVC().Status
+		volume := r.PV().Spec.Capacity.Storage()
 		assert.GreaterOrEqual(t, gi(end.Capacity.Storage()), int64(5), "%+v", c)
 		if c.nodeOnly {
 			assert.Equal(t, gi(end.Capacity.Storage()), gi(volume), "%+v", c)
@@ -76,13 +77,15 @@ func TestWeFinishEachExpansionThatUpstreamLeaves(t *testing.T) {
 // upstreamTarget is a model of the size that an upstream resizer calls the driver with just after its
 // start, when it remembers no error. It is zero if that waits for the node.
 func upstreamTarget(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, nodeOnly bool) int64 {
-	requested, volume := gi(pvc.Spec.Resources.Requests.Storage()), gi(pv.Spec.Capacity.Storage())
+	requested := gi(pvc.Spec.Resources.Requests.Storage())
+	volume := gi(pv.Spec.Capacity.Storage())
 	allocated := gi(pvc.Status.AllocatedResources.Storage())
 	status := pvc.Status.AllocatedResourceStatuses["storage"]
 	switch {
 	case gi(pvc.Status.Capacity.Storage()) >= requested:
 		return 0
-	case status == corev1.PersistentVolumeClaimNodeResizePending, status == corev1.PersistentVolumeClaimNodeResizeInProgress:
+	case status == corev1.PersistentVolumeClaimNodeResizePending,
+		status == corev1.PersistentVolumeClaimNodeResizeInProgress:
 		if volume >= allocated || volume >= requested {
 			return 0
 		}
@@ -111,10 +114,12 @@ func TestUpstreamFinishesEachExpansionThatWeLeave(t *testing.T) {
 				}
 
 				target := upstreamTarget(pvc, pv, c.nodeOnly)
-				if target == 0 { // the kubelet goes by these
-					require.Equal(t, corev1.PersistentVolumeClaimNodeResizePending, pvc.Status.AllocatedResourceStatuses["storage"], what)
+				if target == 0 { // the kubelet reads these
+					status := pvc.Status.AllocatedResourceStatuses["storage"]
+					allocated := gi(pvc.Status.AllocatedResources.Storage())
+					require.Equal(t, corev1.PersistentVolumeClaimNodeResizePending, status, what)
 					require.Contains(t, hazards.Summary(pvc, pv), "FileSystemResizePending", what)
-					require.GreaterOrEqual(t, gi(pv.Spec.Capacity.Storage()), gi(pvc.Status.AllocatedResources.Storage()), what)
+					require.GreaterOrEqual(t, gi(pv.Spec.Capacity.Storage()), allocated, what)
 				} else if mayHaveLanded := !drivererr.CodeOf(answer).Final(); mayHaveLanded && len(r.Calls) > 0 {
 					require.Equal(t, r.Calls[0], fmt.Sprint(target, "Gi"), what)
 				}
@@ -140,19 +145,46 @@ type modification struct {
 }
 
 func modifications() []modification {
-	const finishFirst, moveOn = "[gold silver]", "[silver]"
+	const (
+		finishFirst = "[gold silver]"
+		moveOn      = "[silver]"
+	)
 	return []modification{
 		{name: "not begun", calls: moveOn},
 		{name: "waiting for a class", status: "Pending", calls: moveOn},
 		{name: "in a first attempt", status: "InProgress", target: "gold", message: upstreamBegan, calls: finishFirst},
-		{name: "between its last writes", status: "InProgress", target: "gold", message: upstreamBegan, volumeHasIt: true, calls: finishFirst},
-		{name: "after a timeout", status: "InProgress", target: "gold", message: upstreamBegan, errorCode: "DeadlineExceeded", calls: finishFirst},
-		{name: "after a final error", status: "InProgress", target: "gold", message: upstreamFailed, errorCode: "Internal", calls: moveOn},
-		{name: "retrying a final error", status: "InProgress", target: "gold", message: upstreamBegan, errorCode: "Internal", calls: finishFirst},
-		{name: "after a timeout of that retry", status: "InProgress", target: "gold", message: upstreamFailed, errorCode: "Unavailable", calls: finishFirst},
-		{name: "infeasible", status: "Infeasible", target: "gold", message: upstreamFailed, errorCode: "InvalidArgument", calls: moveOn},
-		{name: "retrying an infeasible class", status: "InProgress", target: "gold", message: upstreamBegan, errorCode: "InvalidArgument", calls: finishFirst},
-		{name: "waiting for a class after an error", status: "Pending", target: "gold", message: upstreamFailed, errorCode: "Internal", calls: moveOn},
+		{
+			name: "between its last writes", status: "InProgress", target: "gold",
+			message: upstreamBegan, volumeHasIt: true, calls: finishFirst,
+		},
+		{
+			name: "after a timeout", status: "InProgress", target: "gold",
+			message: upstreamBegan, errorCode: "DeadlineExceeded", calls: finishFirst,
+		},
+		{
+			name: "after a final error", status: "InProgress", target: "gold",
+			message: upstreamFailed, errorCode: "Internal", calls: moveOn,
+		},
+		{
+			name: "retrying a final error", status: "InProgress", target: "gold",
+			message: upstreamBegan, errorCode: "Internal", calls: finishFirst,
+		},
+		{
+			name: "after a timeout of that retry", status: "InProgress", target: "gold",
+			message: upstreamFailed, errorCode: "Unavailable", calls: finishFirst,
+		},
+		{
+			name: "infeasible", status: "Infeasible", target: "gold",
+			message: upstreamFailed, errorCode: "InvalidArgument", calls: moveOn,
+		},
+		{
+			name: "retrying an infeasible class", status: "InProgress", target: "gold",
+			message: upstreamBegan, errorCode: "InvalidArgument", calls: finishFirst,
+		},
+		{
+			name: "waiting for a class after an error", status: "Pending", target: "gold",
+			message: upstreamFailed, errorCode: "Internal", calls: moveOn,
+		},
 	}
 }
 
@@ -162,7 +194,7 @@ func (m modification) plant(t *testing.T) (*hazards.ResizeRig, func(clienttestin
 	r.RequestClass("silver")
 	pvc := r.PVC()
 	if m.status != "" {
-		pvc.Status.ModifyVolumeStatus = &corev1.ModifyVolumeStatus{Status: corev1.PersistentVolumeClaimModifyVolumeStatus(m.status)}
+		setModifyStatus(pvc, m.status, "")
 	}
 	if m.target != "" {
 		pvc.Status.ModifyVolumeStatus.TargetVolumeAttributesClassName = r.Name + "-" + m.target
@@ -193,7 +225,8 @@ func TestWeFinishEachModificationThatUpstreamLeaves(t *testing.T) {
 
 // upstreamClass is a model of the class that an upstream resizer applies just after its start, or "".
 func upstreamClass(pvc *corev1.PersistentVolumeClaim) string {
-	wanted, last := ptr.Deref(pvc.Spec.VolumeAttributesClassName, ""), pvc.Status.ModifyVolumeStatus
+	wanted := ptr.Deref(pvc.Spec.VolumeAttributesClassName, "")
+	last := pvc.Status.ModifyVolumeStatus
 	switch {
 	case last != nil && last.Status == corev1.PersistentVolumeClaimModifyVolumeInProgress:
 		return last.TargetVolumeAttributesClassName

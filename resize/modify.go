@@ -14,8 +14,8 @@ import (
 // applyingClass begins the message of our ModifyingVolume condition.
 const applyingClass = "Applying the class"
 
-// BeginModification authorises the call that [PlanModification] asks for, in a write that is tried
-// once. Call it before every retry too. If the plan is not to call, the error is
+// BeginModification authorises the ControllerModifyVolume that [PlanModification] asks for, in a write that
+// is tried once. Call it before every retry too. If the plan is not to call, the error is
 // [preconditions.IsSuperseded].
 //
 // RBAC: patch on persistentvolumeclaims/status.
@@ -67,23 +67,23 @@ func SkipModification(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persist
 	return PatchPVCStatusWithRV(ctx, pvcs, pvc, d.PersistentVolumeClaim)
 }
 
-// FinishModification records the attempt's class, first on the volume and then on the claim, and
-// returns the server's copy of the claim.
+// FinishModification records the attempt's class, first on the PV and then on the PVC, and
+// returns the server's copy of the PVC.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func FinishModification(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt) (*corev1.PersistentVolumeClaim, error) {
 	if err := attempt.checkFinish(pvcs, Attempt.sameModification); err != nil {
 		return nil, err
 	}
-	_, err := preconditions.Reapply(ctx, pvs, attempt.Volume, func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+	write := func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 		if err := attempt.mayReclassify(ctx, pvcs, pv); err != nil {
 			return nil, err
 		}
 		updated := *pv
 		updated.Spec.VolumeAttributesClassName = &attempt.Class
 		return preconditions.Patch(ctx, pvs, pv, &updated)
-	})
-	if err != nil {
+	}
+	if _, err := preconditions.Reapply(ctx, pvs, attempt.Volume, write); err != nil {
 		return nil, err
 	}
 	return attempt.record(ctx, pvcs, Attempt.sameModification, func(d draft) {
@@ -111,7 +111,7 @@ func (a Attempt) mayReclassify(ctx context.Context, pvcs ClaimClient, pv *corev1
 }
 
 // FailModification records the driver's error, shortened, with the name of its code as the reason,
-// and returns the claim and the error's kind. It is superseded by any later attempt.
+// and returns the PVC and the error's kind. It is superseded by any later attempt.
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailModification(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {

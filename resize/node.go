@@ -9,8 +9,8 @@ import (
 	"github.com/csistate/csistate/internal/object"
 )
 
-// BeginNodeExpansion authorises the node's call, in a write that is tried once. Pass a pv that was
-// read after pvc. If no node step is owed, the error is [preconditions.IsSuperseded].
+// BeginNodeExpansion authorises NodeExpandVolume, in a write that is tried once. Pass a pv that was
+// read after pvc. If the PVC does not await the node, the error is [preconditions.IsSuperseded].
 //
 // RBAC: patch on persistentvolumeclaims/status.
 func BeginNodeExpansion(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Attempt, error) {
@@ -21,16 +21,19 @@ func BeginNodeExpansion(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persi
 		return Attempt{}, fmt.Errorf("%s: %s", object.Describe(pvc), why)
 	}
 	if !awaitsNode(pvc) {
-		return Attempt{}, superseded(pvc, "no node step is owed")
+		return Attempt{}, superseded(pvc, "it does not await NodeExpandVolume")
 	}
 	size, isAllocated := pvc.Status.AllocatedResources[storage]
 	if !isAllocated {
 		// The request may have been raised since the controller expanded the volume.
-		if size = pvc.Spec.Resources.Requests[storage]; less(pv.Spec.Capacity[storage], size) {
+		requested := pvc.Spec.Resources.Requests[storage]
+		size = requested
+		if less(pv.Spec.Capacity[storage], size) {
 			size = pv.Spec.Capacity[storage]
 		}
-		if !less(pvc.Status.Capacity[storage], size) && less(size, pvc.Spec.Resources.Requests[storage]) {
-			return Attempt{}, fmt.Errorf("%s: its volume has not grown, or the copy is out of date", object.Describe(pvc))
+		if !less(pvc.Status.Capacity[storage], size) && less(size, requested) {
+			return Attempt{}, fmt.Errorf("%s: its volume has not grown, or the copy is out of date",
+				object.Describe(pvc))
 		}
 	}
 	d := draftOf(pvc)
@@ -42,11 +45,11 @@ func BeginNodeExpansion(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persi
 	return Attempt{Claim: pvc, Volume: pv, Size: size.DeepCopy()}, nil
 }
 
-// FinishNodeExpansion gives the claim the attempt's size and ends the expansion.
+// FinishNodeExpansion gives the PVC the attempt's size and ends the expansion.
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FinishNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt) (*corev1.PersistentVolumeClaim, error) {
-	return attempt.record(ctx, pvcs, Attempt.sameNodeStep, func(d draft) { d.finishExpansion(attempt.Size) })
+	return attempt.record(ctx, pvcs, Attempt.sameNodeExpansion, func(d draft) { d.finishExpansion(attempt.Size) })
 }
 
 // FailNodeExpansion records the driver's error, shortened, and returns the PVC and the error's kind.
@@ -55,7 +58,7 @@ func FinishNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt)
 //
 // RBAC: get on persistentvolumeclaims; patch on their status.
 func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, driverErr error) (*corev1.PersistentVolumeClaim, FailureKind, error) {
-	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameNodeStep, func(d draft, kind FailureKind) {
+	return attempt.failExpansion(ctx, pvcs, driverErr, Attempt.sameNodeExpansion, func(d draft, kind FailureKind) {
 		if kind == Infeasible || !attempt.Size.Equal(d.Spec.Resources.Requests[storage]) {
 			d.setNodePhase(nodeInfeasible)
 		}
@@ -63,21 +66,22 @@ func FailNodeExpansion(ctx context.Context, pvcs ClaimClient, attempt Attempt, d
 	})
 }
 
-// setNodePhase leaves a claim without a resize status as it is. A server that drops the field
-// first refuses a node's write that sets it.
+// setNodePhase changes the resize status only if the PVC has one. A server that drops the field
+// would refuse a node's write that sets it.
 func (d draft) setNodePhase(p corev1.ClaimResourceStatus) {
 	if phase(d.PersistentVolumeClaim) != "" {
 		d.setPhase(p)
 	}
 }
 
+// awaitsNode reports whether pvc waits for NodeExpandVolume to be called, or to finish.
 func awaitsNode(pvc *corev1.PersistentVolumeClaim) bool {
 	p := phase(pvc)
 	return p == nodePending || p == nodeInProgress || p == "" && condition(pvc, fileSystemPending) != nil
 }
 
-// sameNodeStep reports whether pvc still awaits the node at the attempt's size.
-func (a Attempt) sameNodeStep(pvc *corev1.PersistentVolumeClaim) bool {
+// sameNodeExpansion reports whether pvc still awaits the node at the attempt's size.
+func (a Attempt) sameNodeExpansion(pvc *corev1.PersistentVolumeClaim) bool {
 	if a.Size.IsZero() || !awaitsNode(pvc) && phase(pvc) != nodeInfeasible {
 		return false
 	}

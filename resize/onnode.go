@@ -18,9 +18,10 @@ import (
 // ReconcileOnNode does what the kubelet does around NodeExpandVolume, which expand calls. has is the size
 // that the volume had on this node when it was last mounted or expanded here.
 //
-//  1. If the PVC awaits the node, it runs the node's steps around the call.
-//  2. If another node has finished a ReadWriteMany PVC at more than has, it makes the call and writes
-//     nothing, unless the PVC says that the driver needs no node step.
+//  1. If the PVC awaits the node, it makes the call between [BeginNodeExpansion] and
+//     [FinishNodeExpansion] or [FailNodeExpansion].
+//  2. If another node has expanded a ReadWriteMany PVC to more than has, it makes the call and writes
+//     nothing, unless the PVC has the annotation volume.kubernetes.io/node-expansion-not-required.
 //
 // Pass a pv that was read after pvc. The timeout is that of a [preconditions.Call]. Read any Secret
 // beforehand, not in expand. A driver's error comes back as a [*Failure]. CSI forbids a retry after the
@@ -36,12 +37,11 @@ func ReconcileOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persiste
 	if expand == nil || timeout <= 0 {
 		return Result{}, errors.New("expanding on the node needs a function and a positive timeout")
 	}
-	first, idle := awaitsNode(pvc), ""
+	first := awaitsNode(pvc) // whether no node has finished this expansion
 	if !first {
-		idle = whyNoLaterNodeStep(pvc, pv, has)
-	}
-	if idle != "" {
-		return Result{Claim: pvc, Plan: Plan{Reason: idle}}, nil
+		if why := whyNoCallOnThisNode(pvc, pv, has); why != "" {
+			return Result{Claim: pvc, Plan: Plan{Reason: why}}, nil
+		}
 	}
 
 	// A PVC's capacity never falls, so even a stale copy authorises a later node's call.
@@ -60,10 +60,12 @@ func ReconcileOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persiste
 		return Result{}, fmt.Errorf("expand the file system of %s: %w", object.Describe(pvc), err)
 	}
 
-	result := Result{Claim: attempt.Claim, Plan: Plan{Action: Call, Size: attempt.Size, Reason: "this node has yet to expand the volume"}}
+	plan := Plan{Action: Call, Size: attempt.Size, Reason: "this node has yet to expand the volume"}
+	result := Result{Claim: attempt.Claim, Plan: plan}
 	switch {
 	case err != nil:
-		kind, recordErr := kindOf(err, expansionKind), error(nil)
+		kind := kindOf(err, expansionKind)
+		var recordErr error
 		if first {
 			result.Claim, kind, recordErr = FailNodeExpansion(ctx, pvcs, attempt, err)
 		}
@@ -71,16 +73,18 @@ func ReconcileOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persiste
 	case first:
 		result.Claim, err = FinishNodeExpansion(ctx, pvcs, attempt)
 		if isShared(pvc) && preconditions.IsSuperseded(err) { // another node was quicker
-			result.Claim, err = attempt.Claim, nil
+			result.Claim = attempt.Claim
+			err = nil
 		}
 	}
 	result.Done = err == nil
 	return result, err
 }
 
-// ExpandOnNode is [ReconcileOnNode] for a caller that does not know the volume's size on its node, and
-// returns only the latest copy of the PVC. So it makes the call each time for a ReadWriteMany PVC that has
-// status.allocatedResources, and for no later node on a server that drops that field, such as 1.29.
+// ExpandOnNode is for a caller that does not know the volume's size on its node, and returns only the latest
+// copy of the PVC. Prefer [ReconcileOnNode]. Without that size, ExpandOnNode calls NodeExpandVolume each time
+// for a ReadWriteMany PVC that has status.allocatedResources, and only on the first node if the server drops
+// that field, as 1.29 does.
 //
 // RBAC: as for ReconcileOnNode.
 func ExpandOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
@@ -98,13 +102,13 @@ func isShared(pvc *corev1.PersistentVolumeClaim) bool {
 	return slices.Contains(pvc.Spec.AccessModes, corev1.ReadWriteMany)
 }
 
-// whyNoLaterNodeStep returns why a PVC that does not await the node needs no call on this one, or "".
-func whyNoLaterNodeStep(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, has resource.Quantity) string {
+// whyNoCallOnThisNode returns why a PVC that does not await the node needs no call on this one, or "".
+func whyNoCallOnThisNode(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, has resource.Quantity) string {
 	switch {
 	case !isShared(pvc), phase(pvc) != "":
 		return "the PVC does not await the node"
-	case metav1.HasAnnotation(pvc.ObjectMeta, noNodeStepAnnotation):
-		return "the driver needs no node step"
+	case metav1.HasAnnotation(pvc.ObjectMeta, notRequiredAnnotation):
+		return "the driver does not require NodeExpandVolume"
 	case !less(has, pvc.Status.Capacity[storage]):
 		return "this node has the PVC's capacity"
 	}

@@ -16,12 +16,15 @@ import (
 // request, since the server would drop a change to the spec silently. So is a size beyond an int64.
 //
 // It makes one request, even for no change, and that succeeds only if old is still current. On a
-// conflict ([preconditions.IsStale]), read the claim again and decide again.
+// conflict ([preconditions.IsStale]), read the PVC again and decide again.
 //
 // RBAC: patch on persistentvolumeclaims/status.
 func PatchPVCStatusWithRV(ctx context.Context, pvcs preconditions.Patcher[*corev1.PersistentVolumeClaim], old, updated *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 	if old != nil && updated != nil {
-		err := cmp.Or(checkSizes(old.Status.Capacity, updated.Status.Capacity), checkSizes(old.Status.AllocatedResources, updated.Status.AllocatedResources))
+		err := cmp.Or(
+			checkSizes(old.Status.Capacity, updated.Status.Capacity),
+			checkSizes(old.Status.AllocatedResources, updated.Status.AllocatedResources),
+		)
 		if err != nil {
 			return nil, fmt.Errorf("patch %s: %w", object.Describe(old), err)
 		}

@@ -1,7 +1,6 @@
 package resize
 
 import (
-	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,14 +33,25 @@ type Plan struct {
 }
 
 // PlanExpansion decides whether the controller should expand pv, and to what size.
-// nodeOnly is for a driver that has no ControllerExpandVolume.
+// nodeOnly is for a driver that has no ControllerExpandVolume. The first rule that fits applies:
+//
+//  1. If the two are not bound, or the PVC has the capacity that it requests, there is nothing to do.
+//  2. With no expansion under way, expand to the request. If the PV already covers it, keep a larger
+//     allocated size.
+//  3. While the last ControllerExpandVolume may be running or may have succeeded, keep its size. Once it
+//     has failed, and the PV is still smaller than the request, follow the request.
+//  4. While NodeExpandVolume is pending, wait, unless the PV is smaller than both the request and the
+//     allocated size.
+//  5. After an infeasible NodeExpandVolume, repeat the allocated size. With nodeOnly, a request that the
+//     PV covers replaces it.
 func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, nodeOnly bool) Plan {
 	if why := unbound(pvc, pv); why != "" {
 		return Plan{Reason: why}
 	}
-	requested, volume := pvc.Spec.Resources.Requests[storage], pv.Spec.Capacity[storage]
+	requested := pvc.Spec.Resources.Requests[storage]
+	volume := pv.Spec.Capacity[storage]
 	if !less(pvc.Status.Capacity[storage], requested) {
-		return Plan{Reason: "the claim has the size that it asks for"}
+		return Plan{Reason: "the PVC has the size that it asks for"}
 	}
 	allocated, isAllocated := pvc.Status.AllocatedResources[storage]
 	if !isAllocated {
@@ -51,7 +61,8 @@ func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 		return Plan{Action: Call, Size: size.DeepCopy(), Reason: why}
 	}
 
-	short, status := less(volume, requested), phase(pvc)
+	short := less(volume, requested)
+	status := phase(pvc)
 	if isLeftover(pvc) {
 		status = ""
 	}
@@ -63,9 +74,9 @@ func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 		case !isAllocated && condition(pvc, fileSystemPending) != nil:
 			return Plan{Reason: "the node has yet to expand the file system"}
 		case less(allocated, requested): // a driver that rounded up has already covered this request
-			return expand(requested, "the volume is large enough, but the claim is not")
+			return expand(requested, "the volume is large enough, but the PVC is not")
 		}
-		return expand(allocated, "the volume is large enough, but the claim is not")
+		return expand(allocated, "the volume is large enough, but the PVC is not")
 	case controllerInProgress:
 		if short && condition(pvc, controllerError) != nil && condition(pvc, resizing) == nil {
 			return expand(requested, "the last attempt is over, so the size may change")
@@ -83,7 +94,7 @@ func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 		return Plan{Reason: "the node has yet to expand the file system"}
 	case nodeInfeasible:
 		if !short && nodeOnly {
-			return expand(requested, "only the node expands this volume, so a lower request can replace the one that failed")
+			return expand(requested, "only the node expands this volume, so a lower request replaces the failed one")
 		}
 		return expand(allocated, "the node must first catch up with the allocated size")
 	default:
@@ -92,7 +103,15 @@ func PlanExpansion(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolum
 }
 
 // PlanModification decides whether the controller should apply a VolumeAttributesClass to pv, and
-// which. It asks classExists about at most one name; nil knows no class.
+// which. It asks classExists about at most one name; if that is nil, no class exists. The first rule that
+// fits applies:
+//
+//  1. If the two are not bound, there is nothing to do.
+//  2. An attempt that is in progress keeps its class, until it has failed with a final error and the PVC
+//     names a class.
+//  3. If the PVC names no class, [Cancel] any ModifyingVolume condition.
+//  4. If the PVC has its class, and no modification is recorded, there is nothing to do.
+//  5. If the class exists, [Call]. If not, [MarkPending], once.
 func PlanModification(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume, classExists func(name string) bool) Plan {
 	if why := unbound(pvc, pv); why != "" {
 		return Plan{Reason: why}
@@ -100,16 +119,18 @@ func PlanModification(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVo
 	exists := func(name string) bool { return classExists != nil && classExists(name) }
 	wanted := ptr.Deref(pvc.Spec.VolumeAttributesClassName, "")
 	last := ptr.Deref(pvc.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{})
+	target := last.TargetVolumeAttributesClassName
+	isPending := last.Status == corev1.PersistentVolumeClaimModifyVolumePending
 
 	switch last.Status {
 	case corev1.PersistentVolumeClaimModifyVolumeInProgress:
 		if modificationIsOver(pvc) && wanted != "" {
 			break
 		}
-		if !exists(last.TargetVolumeAttributesClassName) {
-			return Plan{Class: last.TargetVolumeAttributesClassName, Reason: "the class of an unfinished attempt does not exist"}
+		if !exists(target) {
+			return Plan{Class: target, Reason: "the class of an unfinished attempt does not exist"}
 		}
-		return Plan{Action: Call, Class: last.TargetVolumeAttributesClassName, Reason: "the last attempt is unfinished, so its class stays"}
+		return Plan{Action: Call, Class: target, Reason: "the last attempt is unfinished, so its class stays"}
 	case "", corev1.PersistentVolumeClaimModifyVolumePending, corev1.PersistentVolumeClaimModifyVolumeInfeasible:
 	default:
 		return Plan{Reason: "the modify status is not one that this version knows"}
@@ -117,20 +138,20 @@ func PlanModification(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVo
 
 	switch {
 	case wanted == "" && condition(pvc, modifying) != nil:
-		return Plan{Action: Cancel, Reason: "the claim no longer asks for a class"}
+		return Plan{Action: Cancel, Reason: "the PVC no longer asks for a class"}
 	case wanted == "":
-		return Plan{Reason: "the claim asks for no class"}
+		return Plan{Reason: "the PVC asks for no class"}
 	case last.Status == "" && wanted == ptr.Deref(pvc.Status.CurrentVolumeAttributesClassName, ""):
-		return Plan{Reason: "the claim has the class that it asks for"}
+		return Plan{Reason: "the PVC has the class that it asks for"}
 	case exists(wanted):
-		return Plan{Action: Call, Class: wanted, Reason: "the claim asks for this class"}
-	case last.Status == corev1.PersistentVolumeClaimModifyVolumePending && (last.TargetVolumeAttributesClassName == wanted || targetWasTried(pvc)):
+		return Plan{Action: Call, Class: wanted, Reason: "the PVC asks for this class"}
+	case isPending && (target == wanted || targetWasTried(pvc)):
 		return Plan{Class: wanted, Reason: "the class still does not exist"}
 	}
 	return Plan{Action: MarkPending, Class: wanted, Reason: "the class does not exist"}
 }
 
-// modificationIsOver reports whether the last attempt at a class has failed for good. The upstream resizer
+// modificationIsOver reports whether the last attempt at a class had a final error. external-resizer
 // keeps an earlier error while it retries, so the error counts only if the ModifyingVolume condition is
 // ours, or is upstream's for an attempt that has failed.
 func modificationIsOver(pvc *corev1.PersistentVolumeClaim) bool {
@@ -138,11 +159,12 @@ func modificationIsOver(pvc *corev1.PersistentVolumeClaim) bool {
 	if failure == nil || attempt == nil || !drivererr.Named(failure.Reason).Final() {
 		return false
 	}
-	return strings.HasPrefix(attempt.Message, applyingClass) || strings.HasSuffix(attempt.Message, "failed. Waiting for retry.")
+	return strings.HasPrefix(attempt.Message, applyingClass) ||
+		strings.HasSuffix(attempt.Message, "failed. Waiting for retry.")
 }
 
 // targetWasTried reports whether the volume may have a part of the class in status.modifyVolumeStatus.
 func targetWasTried(pvc *corev1.PersistentVolumeClaim) bool {
 	status := pvc.Status.ModifyVolumeStatus
-	return status != nil && status.TargetVolumeAttributesClassName != "" && cmp.Or(condition(pvc, modifying), condition(pvc, modifyError)) != nil
+	return status != nil && status.TargetVolumeAttributesClassName != "" && hasCondition(pvc, modifying, modifyError)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/csistate/csistate/resize"
 )
 
-// A cell is a 1Gi claim that asks for 5Gi, as the upstream resizer or the kubelet may leave it.
+// A cell is a 1Gi PVC that asks for 5Gi, as external-resizer or the kubelet may leave it.
 type cell struct {
 	status, conditions string
 	allocated, volume  string
@@ -23,51 +23,108 @@ type cell struct {
 
 func cells() []cell {
 	return []cell{
-		{"", "", "", "1Gi", false, "5Gi"},
-		{"", "", "2Gi", "2Gi", false, "5Gi"},
-		{"", "Resizing", "", "1Gi", false, "5Gi"},
-		{"", "", "8Gi", "8Gi", false, "8Gi"},
-		{"", "", "2Gi", "8Gi", false, "5Gi"}, // the allocated size would leave the claim short for ever
-		{"", "FileSystemResizePending", "8Gi", "8Gi", false, "8Gi"},
-		{"", "FileSystemResizePending", "", "5Gi", false, ""},
-		{"", "FileSystemResizePending", "", "2Gi", false, "5Gi"},
-		{"", "", "", "5Gi", false, "5Gi"},
-		{"ControllerResizeInProgress", "ControllerResizeError", "8Gi", "1Gi", false, "5Gi"},
-		{"ControllerResizeInProgress", "Resizing ControllerResizeError", "8Gi", "1Gi", false, "8Gi"},
-		{"ControllerResizeInProgress", "Resizing", "8Gi", "1Gi", false, "8Gi"},
-		{"ControllerResizeInProgress", "Resizing", "2Gi", "1Gi", false, "2Gi"},
-		{"ControllerResizeInProgress", "Resizing", "2Gi", "8Gi", false, "2Gi"},
-		{"ControllerResizeInProgress", "Resizing", "5Gi", "5Gi", false, "5Gi"}, // between its two last writes
-		{"ControllerResizeInProgress", "Resizing FileSystemResizePending NodeResizeError", "8Gi", "8Gi", false, "8Gi"},
-		{"ControllerResizeInProgress", "", "", "1Gi", false, "5Gi"},
-		{"ControllerResizeInProgress", "ControllerResizeError", "8Gi", "8Gi", false, "8Gi"},
-		{"ControllerResizeInfeasible", "Resizing ControllerResizeError", "8Gi", "1Gi", false, "5Gi"},
-		{"ControllerResizeInfeasible", "ControllerResizeError", "8Gi", "8Gi", false, "8Gi"},
-		{"NodeResizePending", "Resizing FileSystemResizePending", "2Gi", "2Gi", false, ""},
-		{"NodeResizePending", "FileSystemResizePending", "2Gi", "1Gi", false, "2Gi"},
-		{"NodeResizePending", "FileSystemResizePending", "8Gi", "6Gi", false, ""},
-		{"NodeResizePending", "", "1Gi", "1Gi", false, "5Gi"}, // left from a finished expansion
-		{"NodeResizeInProgress", "", "1Gi", "1Gi", false, "5Gi"},
-		{"NodeResizeInProgress", "Resizing FileSystemResizePending NodeResizeError", "2Gi", "2Gi", false, ""},
-		{"NodeResizeInProgress", "FileSystemResizePending", "2Gi", "2Gi", false, ""},
-		{"NodeResizeInProgress", "FileSystemResizePending", "2Gi", "1Gi", false, "2Gi"},
-		{"NodeResizeInProgress", "FileSystemResizePending", "5120Mi", "5368709120", false, ""},
-		{"NodeResizeInfeasible", "NodeResizeError", "2Gi", "2Gi", false, "2Gi"},
-		{"NodeResizeInfeasible", "NodeResizeError", "2Gi", "2Gi", true, "2Gi"},
-		{"NodeResizeInfeasible", "NodeResizeError", "8Gi", "8Gi", false, "8Gi"},
-		{"NodeResizeInfeasible", "NodeResizeError", "8Gi", "8Gi", true, "5Gi"},
+		{volume: "1Gi", want: "5Gi"},
+		{allocated: "2Gi", volume: "2Gi", want: "5Gi"},
+		{conditions: "Resizing", volume: "1Gi", want: "5Gi"},
+		{allocated: "8Gi", volume: "8Gi", want: "8Gi"},
+		// the allocated size would leave the PVC short for ever
+		{allocated: "2Gi", volume: "8Gi", want: "5Gi"},
+		{conditions: "FileSystemResizePending", allocated: "8Gi", volume: "8Gi", want: "8Gi"},
+		{conditions: "FileSystemResizePending", volume: "5Gi", want: ""},
+		{conditions: "FileSystemResizePending", volume: "2Gi", want: "5Gi"},
+		{volume: "5Gi", want: "5Gi"},
+		{
+			status: "ControllerResizeInProgress", conditions: "ControllerResizeError",
+			allocated: "8Gi", volume: "1Gi", want: "5Gi",
+		},
+		{
+			status: "ControllerResizeInProgress", conditions: "Resizing ControllerResizeError",
+			allocated: "8Gi", volume: "1Gi", want: "8Gi",
+		},
+		{status: "ControllerResizeInProgress", conditions: "Resizing", allocated: "8Gi", volume: "1Gi", want: "8Gi"},
+		{status: "ControllerResizeInProgress", conditions: "Resizing", allocated: "2Gi", volume: "1Gi", want: "2Gi"},
+		{status: "ControllerResizeInProgress", conditions: "Resizing", allocated: "2Gi", volume: "8Gi", want: "2Gi"},
+		// between its two last writes
+		{status: "ControllerResizeInProgress", conditions: "Resizing", allocated: "5Gi", volume: "5Gi", want: "5Gi"},
+		{
+			status: "ControllerResizeInProgress", conditions: "Resizing FileSystemResizePending NodeResizeError",
+			allocated: "8Gi", volume: "8Gi", want: "8Gi",
+		},
+		{status: "ControllerResizeInProgress", volume: "1Gi", want: "5Gi"},
+		{
+			status: "ControllerResizeInProgress", conditions: "ControllerResizeError",
+			allocated: "8Gi", volume: "8Gi", want: "8Gi",
+		},
+		{
+			status: "ControllerResizeInfeasible", conditions: "Resizing ControllerResizeError",
+			allocated: "8Gi", volume: "1Gi", want: "5Gi",
+		},
+		{
+			status: "ControllerResizeInfeasible", conditions: "ControllerResizeError",
+			allocated: "8Gi", volume: "8Gi", want: "8Gi",
+		},
+		{
+			status: "NodeResizePending", conditions: "Resizing FileSystemResizePending",
+			allocated: "2Gi", volume: "2Gi", want: "",
+		},
+		{
+			status: "NodeResizePending", conditions: "FileSystemResizePending",
+			allocated: "2Gi", volume: "1Gi", want: "2Gi",
+		},
+		{status: "NodeResizePending", conditions: "FileSystemResizePending", allocated: "8Gi", volume: "6Gi", want: ""},
+		// left from a finished expansion
+		{status: "NodeResizePending", allocated: "1Gi", volume: "1Gi", want: "5Gi"},
+		{status: "NodeResizeInProgress", allocated: "1Gi", volume: "1Gi", want: "5Gi"},
+		{
+			status: "NodeResizeInProgress", conditions: "Resizing FileSystemResizePending NodeResizeError",
+			allocated: "2Gi", volume: "2Gi", want: "",
+		},
+		{
+			status: "NodeResizeInProgress", conditions: "FileSystemResizePending",
+			allocated: "2Gi", volume: "2Gi", want: "",
+		},
+		{
+			status: "NodeResizeInProgress", conditions: "FileSystemResizePending",
+			allocated: "2Gi", volume: "1Gi", want: "2Gi",
+		},
+		{
+			status: "NodeResizeInProgress", conditions: "FileSystemResizePending",
+			allocated: "5120Mi", volume: "5368709120", want: "",
+		},
+		{status: "NodeResizeInfeasible", conditions: "NodeResizeError", allocated: "2Gi", volume: "2Gi", want: "2Gi"},
+		{
+			status: "NodeResizeInfeasible", conditions: "NodeResizeError",
+			allocated: "2Gi", volume: "2Gi", nodeOnly: true, want: "2Gi",
+		},
+		{status: "NodeResizeInfeasible", conditions: "NodeResizeError", allocated: "8Gi", volume: "8Gi", want: "8Gi"},
+		{
+			status: "NodeResizeInfeasible", conditions: "NodeResizeError",
+			allocated: "8Gi", volume: "8Gi", nodeOnly: true, want: "5Gi",
+		},
 	}
 }
 
 func (c cell) apply(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) {
-	pvc.Spec.Resources.Requests, pv.Spec.Capacity = fixture.Storage("5Gi"), fixture.Storage(c.volume)
+	pvc.Spec.Resources.Requests = fixture.Storage("5Gi")
+	pv.Spec.Capacity = fixture.Storage(c.volume)
 	if c.allocated != "" {
 		pvc.Status.AllocatedResources = fixture.Storage(c.allocated)
 	}
 	if c.status != "" {
-		pvc.Status.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{"storage": corev1.ClaimResourceStatus(c.status)}
+		setResizeStatus(pvc, corev1.ClaimResourceStatus(c.status))
 	}
 	setConditions(pvc, c.conditions)
+}
+
+func setResizeStatus(pvc *corev1.PersistentVolumeClaim, status corev1.ClaimResourceStatus) {
+	pvc.Status.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{"storage": status}
+}
+
+func setModifyStatus(pvc *corev1.PersistentVolumeClaim, status, target string) {
+	pvc.Status.ModifyVolumeStatus = &corev1.ModifyVolumeStatus{
+		Status:                          corev1.PersistentVolumeClaimModifyVolumeStatus(status),
+		TargetVolumeAttributesClassName: target,
+	}
 }
 
 // setConditions takes words of the form Type or Type:Reason.
@@ -85,10 +142,12 @@ func bound() (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 }
 
 func TestPlanExpansion(t *testing.T) {
-	for _, c := range append(cells(), cell{status: "FromTheFuture", volume: "1Gi"}, cell{status: "FromTheFuture", volume: "8Gi"}) {
+	unknown := []cell{{status: "FromTheFuture", volume: "1Gi"}, {status: "FromTheFuture", volume: "8Gi"}}
+	for _, c := range append(cells(), unknown...) {
 		pvc, pv := bound()
 		c.apply(pvc, pv)
-		plan, got := resize.PlanExpansion(pvc, pv, c.nodeOnly), ""
+		plan := resize.PlanExpansion(pvc, pv, c.nodeOnly)
+		got := ""
 		if plan.Action == resize.Call {
 			got = plan.Size.String()
 		}
@@ -99,10 +158,12 @@ func TestPlanExpansion(t *testing.T) {
 
 func TestNoExpansionStarts(t *testing.T) {
 	for want, edit := range map[string]func(*corev1.PersistentVolumeClaim, *corev1.PersistentVolume){
-		"claim is not bound": func(pvc *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
+		"PVC is not bound": func(pvc *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 			pvc.Status.Phase = corev1.ClaimLost
 		},
-		"not bound to this claim": func(_ *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = "earlier" },
+		"not bound to this PVC": func(_ *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) {
+			pv.Spec.ClaimRef.UID = "earlier"
+		},
 		"has the size": func(pvc *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 			pvc.Status.Capacity = fixture.Storage("5368709120")
 		},
@@ -123,31 +184,58 @@ func TestPlanModification(t *testing.T) {
 		action                             resize.Action
 		class                              string
 	}{
-		{"bronze", "", "", "", resize.Nothing, ""},
-		{"", "", "", "", resize.Nothing, ""},
-		{"gold", "", "", "", resize.Call, "gold"},
-		{"missing", "", "", "", resize.MarkPending, "missing"},
-		{"missing", "Pending", "missing", "", resize.Nothing, "missing"},
-		{"missing", "Pending", "gold", "ModifyingVolume ModifyVolumeError", resize.Nothing, "missing"},
-		{"gold", "Pending", "gold", "", resize.Call, "gold"},
-		{"gold", "Pending", "missing", "", resize.Call, "gold"},
-		{"silver", "InProgress", "gold", "ModifyingVolume", resize.Call, "gold"},
-		{"silver", "InProgress", "gold", "ModifyVolumeError:DeadlineExceeded", resize.Call, "gold"},
-		{"silver", "InProgress", "gold", "ModifyVolumeError", resize.Call, "gold"},
-		{"silver", "InProgress", "gold", "ModifyVolumeError:Internal", resize.Call, "gold"}, // of an attempt that is not known
-		{"missing", "InProgress", "gold", "ModifyingVolume", resize.Call, "gold"},
-		{"silver", "InProgress", "missing", "ModifyingVolume", resize.Nothing, "missing"},
-		{"", "InProgress", "gold", "ModifyVolumeError:Internal", resize.Call, "gold"},
-		{"gold", "Infeasible", "gold", "", resize.Call, "gold"},
-		{"bronze", "Infeasible", "gold", "", resize.Call, "bronze"},
-		{"", "Infeasible", "gold", "ModifyingVolume ModifyVolumeError", resize.Cancel, ""},
-		{"", "Infeasible", "gold", "ModifyVolumeError", resize.Nothing, ""},
-		{"gold", "FromTheFuture", "gold", "", resize.Nothing, ""},
+		{wanted: "bronze", action: resize.Nothing},
+		{action: resize.Nothing},
+		{wanted: "gold", action: resize.Call, class: "gold"},
+		{wanted: "missing", action: resize.MarkPending, class: "missing"},
+		{wanted: "missing", status: "Pending", target: "missing", action: resize.Nothing, class: "missing"},
+		{
+			wanted: "missing", status: "Pending", target: "gold", conditions: "ModifyingVolume ModifyVolumeError",
+			action: resize.Nothing, class: "missing",
+		},
+		{wanted: "gold", status: "Pending", target: "gold", action: resize.Call, class: "gold"},
+		{wanted: "gold", status: "Pending", target: "missing", action: resize.Call, class: "gold"},
+		{
+			wanted: "silver", status: "InProgress", target: "gold", conditions: "ModifyingVolume",
+			action: resize.Call, class: "gold",
+		},
+		{
+			wanted: "silver", status: "InProgress", target: "gold", conditions: "ModifyVolumeError:DeadlineExceeded",
+			action: resize.Call, class: "gold",
+		},
+		{
+			wanted: "silver", status: "InProgress", target: "gold", conditions: "ModifyVolumeError",
+			action: resize.Call, class: "gold",
+		},
+		// of an attempt that is not known
+		{
+			wanted: "silver", status: "InProgress", target: "gold", conditions: "ModifyVolumeError:Internal",
+			action: resize.Call, class: "gold",
+		},
+		{
+			wanted: "missing", status: "InProgress", target: "gold", conditions: "ModifyingVolume",
+			action: resize.Call, class: "gold",
+		},
+		{
+			wanted: "silver", status: "InProgress", target: "missing", conditions: "ModifyingVolume",
+			action: resize.Nothing, class: "missing",
+		},
+		{
+			status: "InProgress", target: "gold", conditions: "ModifyVolumeError:Internal",
+			action: resize.Call, class: "gold",
+		},
+		{wanted: "gold", status: "Infeasible", target: "gold", action: resize.Call, class: "gold"},
+		{wanted: "bronze", status: "Infeasible", target: "gold", action: resize.Call, class: "bronze"},
+		{status: "Infeasible", target: "gold", conditions: "ModifyingVolume ModifyVolumeError", action: resize.Cancel},
+		{status: "Infeasible", target: "gold", conditions: "ModifyVolumeError", action: resize.Nothing},
+		{wanted: "gold", status: "FromTheFuture", target: "gold", action: resize.Nothing},
 	} {
 		pvc, pv := bound()
-		pvc.Spec.VolumeAttributesClassName, pvc.Status.CurrentVolumeAttributesClassName = &c.wanted, ptr.To("bronze")
-		if setConditions(pvc, c.conditions); c.status != "" {
-			pvc.Status.ModifyVolumeStatus = &corev1.ModifyVolumeStatus{Status: corev1.PersistentVolumeClaimModifyVolumeStatus(c.status), TargetVolumeAttributesClassName: c.target}
+		pvc.Spec.VolumeAttributesClassName = &c.wanted
+		pvc.Status.CurrentVolumeAttributesClassName = ptr.To("bronze")
+		setConditions(pvc, c.conditions)
+		if c.status != "" {
+			setModifyStatus(pvc, c.status, c.target)
 		}
 		plan := resize.PlanModification(pvc, pv, func(name string) bool { return name != "missing" })
 		assert.Equal(t, fmt.Sprint(c.action, c.class), fmt.Sprint(plan.Action, plan.Class), "%+v", c)

@@ -27,7 +27,7 @@ const (
 	StageInfeasible Stage = "infeasible"
 )
 
-// A Progress is what a PVC shows of an operation, whether this package or the upstream resizer wrote it.
+// A Progress is what a PVC shows of an operation, whether this package or external-resizer wrote it.
 type Progress struct {
 	Stage Stage
 	// OnNode says that the stage is that of NodeExpandVolume, which the kubelet calls.
@@ -45,7 +45,8 @@ func ExpansionProgress(pvc *corev1.PersistentVolumeClaim) Progress {
 	if pvc == nil || pvc.Status.Phase != corev1.ClaimBound {
 		return Progress{}
 	}
-	requested, status := pvc.Spec.Resources.Requests[storage], phase(pvc)
+	requested := pvc.Spec.Resources.Requests[storage]
+	status := phase(pvc)
 	onNode := awaitsNode(pvc) && !isLeftover(pvc) || status == nodeInfeasible
 	if !onNode && !less(pvc.Status.Capacity[storage], requested) {
 		return Progress{}

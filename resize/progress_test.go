@@ -59,9 +59,14 @@ func TestARetryDoesNotMakeAFailureYounger(t *testing.T) {
 	failed := time.Unix(1000, 0)
 	pvc.Status.Conditions = []corev1.PersistentVolumeClaimCondition{
 		{Type: corev1.PersistentVolumeClaimResizing, LastTransitionTime: metav1.Unix(2000, 0)},
-		{Type: corev1.PersistentVolumeClaimControllerResizeError, LastTransitionTime: metav1.NewTime(failed), Message: "full"},
+		{
+			Type:               corev1.PersistentVolumeClaimControllerResizeError,
+			LastTransitionTime: metav1.NewTime(failed),
+			Message:            "full",
+		},
 	}
-	assert.Equal(t, resize.Progress{Stage: resize.StageFailing, Since: failed, Error: "full"}, resize.ExpansionProgress(pvc))
+	want := resize.Progress{Stage: resize.StageFailing, Since: failed, Error: "full"}
+	assert.Equal(t, want, resize.ExpansionProgress(pvc))
 }
 
 func TestModificationProgress(t *testing.T) {
@@ -74,7 +79,10 @@ func TestModificationProgress(t *testing.T) {
 		{wanted: "gold", status: "Pending", target: "gold", want: resize.StageWaitingForClass, class: "gold"},
 		{wanted: "gold", status: "InProgress", target: "gold", want: resize.StageRunning, class: "gold"},
 		{wanted: "gold", status: "InProgress", target: "iron", want: resize.StageRunning, class: "iron"},
-		{wanted: "a", status: "InProgress", target: "a", conditions: "ModifyVolumeError", want: resize.StageFailing, class: "a"},
+		{
+			wanted: "a", status: "InProgress", target: "a", conditions: "ModifyVolumeError",
+			want: resize.StageFailing, class: "a",
+		},
 		{wanted: "gold", status: "Infeasible", target: "gold", want: resize.StageInfeasible, class: "gold"},
 		{wanted: "gold", status: "Infeasible", target: "iron", want: resize.StageWaiting, class: "gold"},
 		{status: "Infeasible", target: "iron", want: resize.StageNone}, // the user has withdrawn it
@@ -82,10 +90,7 @@ func TestModificationProgress(t *testing.T) {
 		pvc, _ := fixture.BoundClaim(fakeapi.New().Client(), "data")
 		pvc.Spec.VolumeAttributesClassName = &c.wanted
 		if c.status != "" {
-			pvc.Status.ModifyVolumeStatus = &corev1.ModifyVolumeStatus{
-				Status:                          corev1.PersistentVolumeClaimModifyVolumeStatus(c.status),
-				TargetVolumeAttributesClassName: c.target,
-			}
+			setModifyStatus(pvc, c.status, c.target)
 		}
 		setConditions(pvc, c.conditions)
 		got := resize.ModificationProgress(pvc)

@@ -17,19 +17,19 @@ import (
 )
 
 // A Resizer runs the controller's steps in the safe order around a driver's calls. It keeps no
-// state, and its methods may run at the same time, even on one claim.
+// state, and its methods may run at the same time, even on one PVC.
 type Resizer struct {
 	// Driver is the driver's name. Other drivers' volumes are ignored.
 	Driver string
 
-	// ExpandVolume calls the driver, and returns its answer or its error as it is.
+	// ExpandVolume calls ControllerExpandVolume, and returns its answer or its error as it is.
 	ExpandVolume ExpandFunc
 	// NodeOnly stands in for ExpandVolume for a driver that expands only on the node.
 	NodeOnly bool
 
-	// ModifyVolume calls the driver, and returns its error as it is.
+	// ModifyVolume calls ControllerModifyVolume, and returns its error as it is.
 	ModifyVolume ModifyFunc
-	// CachedClass reads from a cache. A lister's Get method fits.
+	// CachedClass reads a VolumeAttributesClass from a cache. A lister's Get method fits.
 	CachedClass func(name string) (*storagev1.VolumeAttributesClass, error)
 
 	// PrepareExpand and PrepareModify stand in for ExpandVolume and ModifyVolume, for a call that
@@ -48,8 +48,8 @@ type Resizer struct {
 	UsedByPod func(pvc *corev1.PersistentVolumeClaim) bool
 	Offline   bool
 
-	// Events, if set, gets the upstream resizer's Events on the PVC, with their reasons: when a call begins,
-	// when its success is recorded, and for each error, even one that may still be running.
+	// Events, if set, gets Events on the PVC with external-resizer's reasons: when a call begins, when its
+	// success is recorded, and for each error, even if the call may still be running.
 	Events EventRecorder
 	// SlowRetry is the wait before an infeasible size or class is tried again. Zero means five minutes.
 	SlowRetry time.Duration
@@ -59,7 +59,7 @@ type Resizer struct {
 	Term    *preconditions.Term
 }
 
-// An ExpandFunc calls ControllerExpandVolume.
+// An ExpandFunc calls ControllerExpandVolume, and returns its capacity_bytes and node_expansion_required.
 type ExpandFunc = func(ctx context.Context, attempt Attempt) (size resource.Quantity, nodeStep bool, err error)
 
 // A ModifyFunc calls ControllerModifyVolume.
@@ -73,7 +73,7 @@ type operation struct {
 	pvc  *corev1.PersistentVolumeClaim
 	pv   *corev1.PersistentVolume
 
-	atOnce bool // whether to leave out the wait for a slow retry
+	atOnce bool // whether to skip the wait for a slow retry
 }
 
 func (o operation) check() error {
@@ -132,7 +132,7 @@ func (o operation) csiForm() (*corev1.PersistentVolume, error) {
 	return translated, nil
 }
 
-// refuse returns the result for what this Resizer cannot do now, and tells the user.
+// refuse returns the result for what this Resizer cannot do now, and records a warning Event.
 func (o operation) refuse(event, why string, requeueAfter time.Duration) Result {
 	o.warn(o.pvc, event, errors.New(why))
 	return o.idle(why, requeueAfter)

@@ -26,8 +26,9 @@ func (r Resizer) ReconcileExpansion(ctx context.Context, pvcs ClaimClient, pvs V
 	return operation{Resizer: r, pvcs: pvcs, pvs: pvs, pvc: pvc, pv: pv}.expand(ctx)
 }
 
-// Expand is [Resizer.ReconcileExpansion] for a caller that decides by itself when to retry an infeasible
-// size. It returns only the latest copy of the PVC, which after an error may be nil.
+// Expand is for a caller that decides by itself when to retry an infeasible size. It returns only the latest
+// copy of the PVC, which after an error may be nil. Prefer [Resizer.ReconcileExpansion], which does the same,
+// waits for SlowRetry, and says why it did nothing.
 //
 // RBAC: as for ReconcileExpansion.
 func (r Resizer) Expand(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
@@ -53,7 +54,8 @@ func (o operation) expand(ctx context.Context) (Result, error) {
 	if o.pv.Spec.CSI == nil && o.Translate == nil {
 		return o.refuse(eventExpandFailed, reasonUntranslated, 0), nil
 	}
-	if left := o.slowRetryIn(o.pvc, resizing, controllerError, nodeError); left > 0 && !o.atOnce && expansionRepeats(o.pvc, plan) {
+	left := o.slowRetryIn(o.pvc, resizing, controllerError, nodeError)
+	if left > 0 && !o.atOnce && expansionRepeats(o.pvc, plan) {
 		return o.idle(reasonSlowRetry, left), nil
 	}
 	if o.heldBackByPod() {
@@ -62,12 +64,16 @@ func (o operation) expand(ctx context.Context) (Result, error) {
 
 	result, err := o.attemptExpansion(ctx, plan)
 	o.warn(o.pvc, eventExpandFailed, err)
-	if err != nil && result.Claim != nil && expansionRepeats(result.Claim, PlanExpansion(result.Claim, o.pv, o.NodeOnly)) {
-		result.RequeueAfter = o.slowRetry()
+	if err != nil && result.Claim != nil {
+		next := PlanExpansion(result.Claim, o.pv, o.NodeOnly)
+		if expansionRepeats(result.Claim, next) {
+			result.RequeueAfter = o.slowRetry()
+		}
 	}
 	return result, err
 }
 
+// heldBackByPod reports whether the driver would refuse to expand the volume because a Pod uses it.
 func (o operation) heldBackByPod() bool {
 	failure := condition(o.pvc, controllerError)
 	refused := failure != nil && drivererr.Named(failure.Reason) == drivererr.FailedPrecondition
@@ -83,7 +89,7 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 	)
 	expand := o.ExpandVolume
 	if o.NodeOnly {
-		expand = leaveToTheNode
+		expand = requireNodeExpansion
 	}
 	err := preconditions.Call{
 		Timeout: o.Timeout,
@@ -96,7 +102,8 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 			return csi.Prepared(expand != nil, err)
 		},
 		Authorize: func(ctx context.Context) (err error) {
-			if attempt, err = BeginExpansion(ctx, o.pvcs, o.pvs, o.pvc, o.pv, o.NodeOnly); err == nil {
+			attempt, err = BeginExpansion(ctx, o.pvcs, o.pvs, o.pvc, o.pv, o.NodeOnly)
+			if err == nil {
 				o.announce(attempt.Claim, eventExpanding, "Expanding to "+attempt.Size.String())
 			}
 			return err
@@ -116,7 +123,8 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 	plan.Size = attempt.Size
 	if err == nil {
 		var pvc *corev1.PersistentVolumeClaim
-		if pvc, err = FinishExpansion(ctx, o.pvcs, o.pvs, attempt, size, nodeStep); err == nil {
+		pvc, err = FinishExpansion(ctx, o.pvcs, o.pvs, attempt, size, nodeStep)
+		if err == nil {
 			o.announceExpansion(pvc)
 		}
 		if !isBadAnswer(err) {
@@ -129,12 +137,15 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 
 func (o operation) announceExpansion(pvc *corev1.PersistentVolumeClaim) {
 	if awaitsNode(pvc) {
-		o.announce(pvc, eventNodeStep, "The node must expand the file system")
+		o.announce(pvc, eventNodeRequired, "The node must expand the file system")
 	} else {
 		o.announce(pvc, eventExpanded, "Expanded to "+pvc.Status.Capacity.Storage().String())
 	}
 }
 
-func leaveToTheNode(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) { //nolint:unparam // it is an ExpandFunc
+// requireNodeExpansion stands in for ControllerExpandVolume for a driver that expands only on the node.
+//
+//nolint:unparam // it is an ExpandFunc
+func requireNodeExpansion(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) {
 	return a.Size, true, nil
 }

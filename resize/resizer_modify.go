@@ -23,8 +23,9 @@ func (r Resizer) ReconcileModification(ctx context.Context, pvcs ClaimClient, pv
 	return operation{Resizer: r, pvcs: pvcs, pvs: pvs, pvc: pvc, pv: pv}.modify(ctx)
 }
 
-// Modify is [Resizer.ReconcileModification] for a caller that decides by itself when to retry an
-// infeasible class. It returns what [Resizer.Expand] would.
+// Modify is for a caller that decides by itself when to retry an infeasible class. It returns only the latest
+// copy of the PVC, which after an error may be nil. Prefer [Resizer.ReconcileModification], which does the same,
+// waits for SlowRetry, and says why it did nothing.
 //
 // RBAC: as for [Resizer.ReconcileExpansion].
 func (r Resizer) Modify(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
@@ -47,8 +48,11 @@ func (o operation) modify(ctx context.Context) (Result, error) {
 	}
 	result, err := o.planAndModify(ctx)
 	o.warn(o.pvc, eventModifyFailed, err)
-	if err != nil && result.Claim != nil && modificationRepeats(result.Claim, PlanModification(result.Claim, o.pv, anyClass)) {
-		result.RequeueAfter = o.slowRetry()
+	if err != nil && result.Claim != nil {
+		next := PlanModification(result.Claim, o.pv, anyClass)
+		if modificationRepeats(result.Claim, next) {
+			result.RequeueAfter = o.slowRetry()
+		}
 	}
 	return result, err
 }
@@ -62,7 +66,8 @@ func (o operation) planAndModify(ctx context.Context) (Result, error) {
 	}
 	exists := func(string) bool { return class != nil }
 	plan := PlanModification(o.pvc, o.pv, exists)
-	if left := o.slowRetryIn(o.pvc, modifying, modifyError); left > 0 && !o.atOnce && modificationRepeats(o.pvc, plan) {
+	left := o.slowRetryIn(o.pvc, modifying, modifyError)
+	if left > 0 && !o.atOnce && modificationRepeats(o.pvc, plan) {
 		return o.idle(reasonSlowRetry, left), nil
 	}
 	if plan.Action == Call {
@@ -88,7 +93,8 @@ func (o operation) attemptModification(ctx context.Context, plan Plan, parameter
 			return csi.Prepared(modify != nil, err)
 		},
 		Authorize: func(ctx context.Context) (err error) {
-			if attempt, err = BeginModification(ctx, o.pvcs, o.pvc, o.pv, anyClass); err == nil {
+			attempt, err = BeginModification(ctx, o.pvcs, o.pvc, o.pv, anyClass)
+			if err == nil {
 				o.announce(attempt.Claim, eventModifying, applyingClass+" "+attempt.Class)
 			}
 			return err
@@ -120,7 +126,8 @@ func (r Resizer) class(name string) (*storagev1.VolumeAttributesClass, error) {
 	case err != nil:
 		return nil, fmt.Errorf("read VolumeAttributesClass %q: %w", name, object.Unrelated(err))
 	case class != nil && class.DriverName != r.Driver:
-		return nil, fmt.Errorf("VolumeAttributesClass %q belongs to the driver %q, not %q", name, class.DriverName, r.Driver)
+		return nil, fmt.Errorf("VolumeAttributesClass %q belongs to the driver %q, not %q",
+			name, class.DriverName, r.Driver)
 	default:
 		return class, nil
 	}

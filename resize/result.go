@@ -25,14 +25,18 @@ type Result struct {
 func (r Resizer) slowRetry() time.Duration { return cmp.Or(r.SlowRetry, 5*time.Minute) }
 
 // expansionRepeats reports whether a plan is to try again a size that was infeasible, for the same request.
-// A new request can leave the size as it is, when the node must catch up first. It gets one try at once.
+// A new request can leave the size as it is, if NodeExpandVolume must first reach that size. It gets one
+// try at once.
 func expansionRepeats(pvc *corev1.PersistentVolumeClaim, plan Plan) bool {
 	infeasible := phase(pvc) == controllerInfeasible || phase(pvc) == nodeInfeasible
 	if plan.Action != Call || !infeasible || !allocatedIs(pvc, plan.Size) {
 		return false
 	}
+	if plan.Size.Equal(pvc.Spec.Resources.Requests[storage]) {
+		return true
+	}
 	last := condition(pvc, resizing)
-	return plan.Size.Equal(pvc.Spec.Resources.Requests[storage]) || last != nil && strings.HasPrefix(last.Message, expanding(pvc, plan.Size))
+	return last != nil && strings.HasPrefix(last.Message, expanding(pvc, plan.Size))
 }
 
 // modificationRepeats is expansionRepeats for a class.
@@ -43,14 +47,17 @@ func modificationRepeats(pvc *corev1.PersistentVolumeClaim, plan Plan) bool {
 }
 
 // slowRetryIn returns how much of the wait for a slow retry is left. It counts from the times on the
-// conditions, so neither a resync nor a restart cuts it short. A time in the future is another clock's.
+// conditions, so neither a resync nor a restart cuts it short. A time in the future comes from another
+// machine's clock: it counts as now, or not at all if it is more than one wait ahead.
 func (r Resizer) slowRetryIn(pvc *corev1.PersistentVolumeClaim, types ...corev1.PersistentVolumeClaimConditionType) (left time.Duration) {
 	for _, t := range types {
-		if c := condition(pvc, t); c != nil {
-			for _, at := range []time.Time{c.LastProbeTime.Time, c.LastTransitionTime.Time} {
-				if age := time.Since(at); age > -r.slowRetry() && age < r.slowRetry() {
-					left = max(left, r.slowRetry()-max(age, 0))
-				}
+		c := condition(pvc, t)
+		if c == nil {
+			continue
+		}
+		for _, at := range []time.Time{c.LastProbeTime.Time, c.LastTransitionTime.Time} {
+			if age := time.Since(at); age.Abs() < r.slowRetry() {
+				left = max(left, r.slowRetry()-max(age, 0))
 			}
 		}
 	}

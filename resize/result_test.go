@@ -31,8 +31,10 @@ func (f *fork) Event(_ runtime.Object, eventtype, reason, message string) {
 	f.events = append(f.events, eventtype+" "+reason+": "+message)
 }
 
-func (f *fork) taken() (events []string) {
-	events, f.events = f.events, nil
+// taken returns the Events since it was last called.
+func (f *fork) taken() []string {
+	events := f.events
+	f.events = nil
 	return events
 }
 
@@ -73,8 +75,8 @@ func idle(requeueAfter time.Duration, why string) string {
 
 func TestAResultAndItsEvents(t *testing.T) {
 	withFork(t, func(t *testing.T, f *fork) {
-		assert.Equal(t, idle(0, "the claim has the size that it asks for"), f.expand())
-		assert.Equal(t, idle(0, "the claim asks for no class"), f.modify())
+		assert.Equal(t, idle(0, "the PVC has the size that it asks for"), f.expand())
+		assert.Equal(t, idle(0, "the PVC asks for no class"), f.modify())
 		assert.Empty(t, f.taken())
 
 		f.Request("2Gi")
@@ -104,7 +106,7 @@ func TestAResultAndItsEvents(t *testing.T) {
 	})
 }
 
-func TestR16ARetryIsSlowOnlyWhileItsTargetIsWanted(t *testing.T) {
+func TestARetryIsSlowOnlyWhileItsTargetIsWanted(t *testing.T) {
 	const waiting = "the last attempt was infeasible, and the request is the same"
 	withFork(t, func(t *testing.T, f *fork) {
 		f.Request("10Gi")
@@ -191,35 +193,41 @@ func TestAnOfflineExpansionIsHeldBackWhileAPodUsesThePVC(t *testing.T) {
 		f.taken()
 		assert.Equal(t, held, f.expand())
 		assert.Len(t, f.taken(), 1)
-		used, f.Err = false, nil
+		used = false
+		f.Err = nil
 		assert.Equal(t, done, f.expand())
 
-		used, f.Resizer.Offline = true, true
+		used = true
+		f.Resizer.Offline = true
 		f.Request("3Gi")
 		assert.Equal(t, held, f.expand())
 		f.Expect("[2Gi 2Gi]", "pv=2Gi claim=2Gi")
 	})
 }
 
-func TestR21AMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
+func TestAMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 	const untranslated = "the volume is a migrated in-tree one, and this resizer cannot translate it"
 	const noClass = "the volume is a migrated in-tree one, which cannot have a VolumeAttributesClass"
 	withFork(t, func(t *testing.T, f *fork) {
 		f.Name = "in-tree"
 		fixture.BoundClaim(f.Admin, f.Name, func(pv *corev1.PersistentVolume) {
-			pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}}
+			disk := &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}
+			pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: disk}
 		})
 		f.Request("2Gi")
 		f.RequestClass("gold")
 		assert.Equal(t, idle(0, "the volume is not this driver's"), f.expand())
 
 		before := f.PVC()
-		fixture.Patch(f.PVCs, f.Name, `{"metadata":{"annotations":{"volume.kubernetes.io/storage-resizer":"`+fixture.Driver+`"}}}`)
+		const named = `{"metadata":{"annotations":{"volume.kubernetes.io/storage-resizer":"` + fixture.Driver + `"}}}`
+		fixture.Patch(f.PVCs, f.Name, named)
 		assert.True(t, resize.NeedsSync(before, f.PVC()))
 		assert.Equal(t, idle(0, untranslated), f.expand())
 		assert.Equal(t, []string{"Warning VolumeResizeFailed: " + untranslated}, f.taken())
 
-		f.Resizer.Translate = func(*corev1.PersistentVolume) (*corev1.PersistentVolume, error) { return nil, errors.New("no zone") }
+		f.Resizer.Translate = func(*corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+			return nil, errors.New("no zone")
+		}
 		assert.Equal(t, withBackoff, f.expand())
 		assert.Contains(t, f.taken()[0], "no zone")
 
@@ -242,11 +250,12 @@ func TestR21AMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 	})
 }
 
-func TestR21TheUserIsToldOfAClassThatCannotBeApplied(t *testing.T) {
+func TestTheUserIsToldOfAClassThatCannotBeApplied(t *testing.T) {
 	withFork(t, func(t *testing.T, f *fork) {
 		fixture.Patch(f.PVCs, f.Name, fixture.RequestClass("missing"))
 		assert.Equal(t, done, f.modify())
-		assert.Equal(t, []string{`Warning VolumeModifyFailed: the VolumeAttributesClass "missing" does not exist`}, f.taken())
+		const warning = `Warning VolumeModifyFailed: the VolumeAttributesClass "missing" does not exist`
+		assert.Equal(t, []string{warning}, f.taken())
 
 		f.RequestClass("gold")
 		fixture.Patch(f.Admin.StorageV1().VolumeAttributesClasses(), f.Name+"-gold", `{"driverName":"other"}`)
@@ -255,7 +264,7 @@ func TestR21TheUserIsToldOfAClassThatCannotBeApplied(t *testing.T) {
 	})
 }
 
-func TestR18ALaterNodeOnAnOldServer(t *testing.T) {
+func TestALaterNodeOnAnOldServer(t *testing.T) {
 	r := hazards.NewResizeRig(t, cluster(true))
 	r.ReadWriteMany()
 	r.NodeStep = true
@@ -266,7 +275,8 @@ func TestR18ALaterNodeOnAnOldServer(t *testing.T) {
 			r.Calls = append(r.Calls, "later node:"+size.String())
 			return nil
 		}
-		return describe(resize.ReconcileOnNode(t.Context(), r.PVCs, r.PVC(), r.PV(), resource.MustParse(has), time.Minute, expand))
+		size := resource.MustParse(has)
+		return describe(resize.ReconcileOnNode(t.Context(), r.PVCs, r.PVC(), r.PV(), size, time.Minute, expand))
 	}
 	assert.Equal(t, done, onNodeWith("1Gi"))
 	assert.Equal(t, idle(0, "this node has the PVC's capacity"), onNodeWith("2Gi"))

@@ -1,7 +1,6 @@
 package resize
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,9 +28,11 @@ const (
 	modifying         = corev1.PersistentVolumeClaimVolumeModifyingVolume
 	modifyError       = corev1.PersistentVolumeClaimVolumeModifyVolumeError
 
-	noNodeStepAnnotation = "volume.kubernetes.io/node-expansion-not-required"
+	// notRequiredAnnotation, on a PVC, says that its last expansion needed no NodeExpandVolume.
+	notRequiredAnnotation = "volume.kubernetes.io/node-expansion-not-required"
 )
 
+// phase returns a PVC's resize status, which is "" if it has none or the server drops the field.
 func phase(pvc *corev1.PersistentVolumeClaim) corev1.ClaimResourceStatus {
 	return pvc.Status.AllocatedResourceStatuses[storage]
 }
@@ -39,11 +40,22 @@ func phase(pvc *corev1.PersistentVolumeClaim) corev1.ClaimResourceStatus {
 // isLeftover reports whether a PVC still says that it awaits the node, though that expansion has ended.
 func isLeftover(pvc *corev1.PersistentVolumeClaim) bool {
 	allocated, isAllocated := pvc.Status.AllocatedResources[storage]
-	p := phase(pvc)
-	return (p == nodePending || p == nodeInProgress) && isAllocated && !less(pvc.Status.Capacity[storage], allocated) &&
-		cmp.Or(condition(pvc, resizing), condition(pvc, fileSystemPending), condition(pvc, controllerError), condition(pvc, nodeError)) == nil
+	reached := isAllocated && !less(pvc.Status.Capacity[storage], allocated)
+	onNode := phase(pvc) == nodePending || phase(pvc) == nodeInProgress
+	return onNode && reached && !hasCondition(pvc, resizing, fileSystemPending, controllerError, nodeError)
 }
 
+// hasCondition reports whether pvc has a condition of any of these types.
+func hasCondition(pvc *corev1.PersistentVolumeClaim, types ...corev1.PersistentVolumeClaimConditionType) bool {
+	for _, t := range types {
+		if condition(pvc, t) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// condition returns pvc's condition of type t, or nil if it is missing or False.
 func condition(pvc *corev1.PersistentVolumeClaim, t corev1.PersistentVolumeClaimConditionType) *corev1.PersistentVolumeClaimCondition {
 	for i := range pvc.Status.Conditions {
 		if c := &pvc.Status.Conditions[i]; c.Type == t && c.Status != corev1.ConditionFalse {
@@ -82,7 +94,7 @@ func without[M ~map[K]V, K comparable, V any](m M, key K) M {
 	return m
 }
 
-// A draft is a claim being edited. It shares all but its conditions with the original, which makes
+// A draft is a PVC being edited. It shares all but its conditions with the original, which makes
 // it cheap to build and to compare, so its maps are replaced and never changed.
 type draft struct{ *corev1.PersistentVolumeClaim }
 
@@ -100,7 +112,9 @@ func (d draft) setPhase(p corev1.ClaimResourceStatus) {
 func (d draft) set(t corev1.PersistentVolumeClaimConditionType, reason, message string) {
 	now := metav1.Now()
 	if c := condition(d.PersistentVolumeClaim, t); c != nil {
-		c.Reason, c.Message, c.LastProbeTime = reason, message, now
+		c.Reason = reason
+		c.Message = message
+		c.LastProbeTime = now
 		return
 	}
 	d.drop(t)
@@ -110,9 +124,8 @@ func (d draft) set(t corev1.PersistentVolumeClaimConditionType, reason, message 
 }
 
 func (d draft) drop(types ...corev1.PersistentVolumeClaimConditionType) {
-	d.Status.Conditions = slices.DeleteFunc(d.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
-		return slices.Contains(types, c.Type)
-	})
+	dropped := func(c corev1.PersistentVolumeClaimCondition) bool { return slices.Contains(types, c.Type) }
+	d.Status.Conditions = slices.DeleteFunc(d.Status.Conditions, dropped)
 }
 
 // finishExpansion ends an expansion, on the controller or on the node.

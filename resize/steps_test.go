@@ -25,26 +25,40 @@ func rig(t *testing.T) (*hazards.ResizeRig, *fake.Clientset) {
 	return hazards.NewResizeRig(t, c), c.Subject.(*fake.Clientset)
 }
 
-const claimWrite, volumeWrite = "patch persistentvolumeclaims/status", "patch persistentvolumes"
+const (
+	pvcWrite = "patch persistentvolumeclaims/status"
+	pvWrite  = "patch persistentvolumes"
+)
 
 func TestPatchPVCStatusWithRV(t *testing.T) {
 	r, client := rig(t)
-	ctx, pvcs := t.Context(), client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+	ctx := t.Context()
+	pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
 	old := fixture.Touch(r.PVCs, r.PVC())
 	updated := old.DeepCopy()
-	updated.Labels, updated.Annotations = nil, map[string]string{"new": "x"}
-	updated.Status.AccessModes, updated.Status.Capacity = nil, fixture.Storage("2Gi")
+	updated.Labels = nil
+	updated.Annotations = map[string]string{"new": "x"}
+	updated.Status.AccessModes = nil
+	updated.Status.Capacity = fixture.Storage("2Gi")
 
 	written := fixture.Must(resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated))
 	updated.ResourceVersion = written.ResourceVersion
 	assert.Equal(t, updated.String(), written.String())
-	assert.True(t, preconditions.IsStale(fixture.ErrorOf(resize.PatchPVCStatusWithRV(ctx, pvcs, old, old))), "even with no change")
-	assert.Equal(t, []string{claimWrite, claimWrite}, fixture.Requests(client))
 
+	// The old copy is stale now, even for a patch that changes nothing.
+	_, err := resize.PatchPVCStatusWithRV(ctx, pvcs, old, old)
+	assert.True(t, preconditions.IsStale(err))
+	assert.Equal(t, []string{pvcWrite, pvcWrite}, fixture.Requests(client))
+
+	// A change to the spec is refused before any request.
 	updated.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("9Gi")
-	require.ErrorContains(t, fixture.ErrorOf(resize.PatchPVCStatusWithRV(ctx, pvcs, written, updated)), "cannot change spec")
+	_, err = resize.PatchPVCStatusWithRV(ctx, pvcs, written, updated)
+	require.ErrorContains(t, err, "cannot change spec")
 	assert.Empty(t, fixture.Requests(client))
-	assert.True(t, preconditions.IsGone(fixture.ErrorOf(resize.PatchPVCStatusWithRV(ctx, client.CoreV1().PersistentVolumeClaims("other"), written, written))))
+
+	// A client for the wrong namespace finds no PVC.
+	_, err = resize.PatchPVCStatusWithRV(ctx, client.CoreV1().PersistentVolumeClaims("other"), written, written)
+	assert.True(t, preconditions.IsGone(err))
 }
 
 func TestRequestsForEachOperation(t *testing.T) {
@@ -53,34 +67,56 @@ func TestRequestsForEachOperation(t *testing.T) {
 	r.RequestClass("gold")
 	for _, operation := range []func() error{r.Expand, r.Modify} {
 		require.NoError(t, errors.Join(operation(), operation()))
-		assert.Equal(t, []string{claimWrite, volumeWrite, claimWrite}, fixture.Requests(client))
+		assert.Equal(t, []string{pvcWrite, pvWrite, pvcWrite}, fixture.Requests(client))
 	}
 
 	r.Request("3Gi")
 	r.RequestClass("silver")
 	for _, operation := range []func() error{r.Expand, r.Modify} {
-		r.DuringCall = func() { fixture.Touch(r.PVCs, r.PVC()); fixture.Touch(r.PVs, r.PV()) }
+		r.DuringCall = func() { // unrelated edits make both later writes conflict
+			fixture.Touch(r.PVCs, r.PVC())
+			fixture.Touch(r.PVs, r.PV())
+		}
 		require.NoError(t, operation())
-		assert.Equal(t, []string{claimWrite, volumeWrite, "get persistentvolumes", volumeWrite, claimWrite, "get persistentvolumeclaims", claimWrite}, fixture.Requests(client))
+		assert.Equal(t, []string{
+			pvcWrite,
+			pvWrite, "get persistentvolumes", pvWrite,
+			pvcWrite, "get persistentvolumeclaims", pvcWrite,
+		}, fixture.Requests(client))
 	}
 	r.Expect("[2Gi gold 3Gi silver]", "pv=3Gi claim=3Gi silver silver")
 }
 
 func TestEachEventWritesItsRowAndNothingElse(t *testing.T) {
 	r, _ := rig(t)
-	fixture.Patch(r.PVCs, r.Name, `{"status":{"conditions":[{"type":"Other","status":"True"}],"capacity":{"a/b":"7"},`+
-		`"allocatedResources":{"a/b":"7"},"allocatedResourceStatuses":{"a/b":"NodeResizePending"}}}`, "status")
+	fixture.Patch(r.PVCs, r.Name, `{"status": {
+		"conditions": [{"type": "Other", "status": "True"}],
+		"capacity": {"a/b": "7"},
+		"allocatedResources": {"a/b": "7"},
+		"allocatedResourceStatuses": {"a/b": "NodeResizePending"}
+	}}`, "status")
 	expect := func(want string) {
 		t.Helper()
 		pvc, pv := r.PVC(), r.PV()
-		_, noNodeStep := pvc.Annotations["volume.kubernetes.io/node-expansion-not-required"]
-		assert.Equal(t, want, fmt.Sprintf("%s|%v|%s|%s|%t", pvc.Status.AllocatedResourceStatuses["storage"], pvc.Status.AllocatedResources.Storage(),
-			hazards.Summary(pvc, pv), pv.Annotations["volume.alpha.kubernetes.io/pre-resize-capacity"], noNodeStep))
-		assert.Equal(t, "7 7 NodeResizePending", fmt.Sprint(pvc.Status.Capacity.Name("a/b", ""), pvc.Status.AllocatedResources.Name("a/b", ""), " ", pvc.Status.AllocatedResourceStatuses["a/b"]))
+		status := pvc.Status
+		_, notRequired := pvc.Annotations["volume.kubernetes.io/node-expansion-not-required"]
+		got := fmt.Sprintf("%s|%v|%s|%s|%t",
+			status.AllocatedResourceStatuses["storage"],
+			status.AllocatedResources.Storage(),
+			hazards.Summary(pvc, pv),
+			pv.Annotations["volume.alpha.kubernetes.io/pre-resize-capacity"],
+			notRequired)
+		assert.Equal(t, want, got)
+
+		// Another resource's entries stay as they are.
+		assert.Equal(t, "7", status.Capacity.Name("a/b", "").String())
+		assert.Equal(t, "7", status.AllocatedResources.Name("a/b", "").String())
+		assert.EqualValues(t, "NodeResizePending", status.AllocatedResourceStatuses["a/b"])
 	}
 	expand := func(code drivererr.Code) {
 		t.Helper()
-		if r.Err = nil; code != drivererr.None {
+		r.Err = nil
+		if code != drivererr.None {
 			r.Err = fixture.StatusError(code)
 		}
 		require.ErrorIs(t, r.Expand(), r.Err)
@@ -119,7 +155,8 @@ func TestALongErrorIsShortened(t *testing.T) {
 
 func TestADriverThatExpandsOnlyOnTheNode(t *testing.T) {
 	r, _ := rig(t)
-	r.Resizer.ExpandVolume, r.Resizer.NodeOnly = nil, true
+	r.Resizer.ExpandVolume = nil
+	r.Resizer.NodeOnly = true
 	r.Request("9Gi")
 	require.NoError(t, r.Expand())
 	require.Error(t, r.ExpandOnNode(fixture.StatusError(drivererr.OutOfRange)))
@@ -150,7 +187,8 @@ func TestOnlyTheCurrentAttemptSetsANodeOnlyVolume(t *testing.T) {
 	r.Request("2Gi")
 	require.NoError(t, r.Expand())
 
-	assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(resize.FinishExpansion(t.Context(), r.PVCs, r.PVs, late, late.Size, true))))
+	_, err := resize.FinishExpansion(t.Context(), r.PVCs, r.PVs, late, late.Size, true)
+	assert.True(t, preconditions.IsSuperseded(err))
 	assert.Equal(t, "2Gi", r.PV().Spec.Capacity.Storage().String())
 }
 
@@ -172,7 +210,11 @@ func TestALateNodeAnswerMeetsTheNextExpansion(t *testing.T) {
 		r.NodeStep = true
 		r.Request("2Gi")
 		require.NoError(t, r.Expand())
-		r.DuringCall = func() { assert.NoError(t, r.ExpandOnNode(nil)); r.Request("3Gi"); assert.NoError(t, r.Expand()) }
+		r.DuringCall = func() { // another call finishes this expansion, and the next one begins
+			assert.NoError(t, r.ExpandOnNode(nil))
+			r.Request("3Gi")
+			assert.NoError(t, r.Expand())
+		}
 		assert.True(t, preconditions.IsSuperseded(r.ExpandOnNode(nil)))
 		r.Expect("[2Gi node:2Gi node:2Gi 3Gi]", "pv=3Gi claim=2Gi FileSystemResizePending Resizing")
 	}
@@ -194,22 +236,28 @@ func TestANodeSendsNoResizeStatusToAnOldServer(t *testing.T) {
 
 func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 	r, client := rig(t)
-	ctx, pvcs, pvs := t.Context(), client.CoreV1().PersistentVolumeClaims(fixture.Namespace), client.CoreV1().PersistentVolumes()
+	ctx := t.Context()
+	pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+	pvs := client.CoreV1().PersistentVolumes()
 	notBegun := resize.Attempt{Claim: r.PVC(), Volume: r.PV()}
-	_, _, nilErr := resize.FailExpansion(ctx, pvcs, notBegun, nil)
 	r.RequestClass("gold")
 	fixture.Patch(r.Admin.StorageV1().VolumeAttributesClasses(), r.Name+"-gold", `{"driverName":"other"}`)
-	for want, err := range map[string]error{
-		"the error is nil":             nilErr,
-		"either ExpandVolume or":       fixture.ErrorOf(resize.Resizer{}.Expand(ctx, pvcs, pvs, r.PVC(), r.PV())),
-		"PersistentVolume is nil":      fixture.ErrorOf(r.Resizer.Expand(ctx, pvcs, pvs, r.PVC(), nil)),
-		"PersistentVolumeClaim is nil": fixture.ErrorOf(resize.FinishNodeExpansion(ctx, pvcs, resize.Attempt{})),
-		"does not come from":           fixture.ErrorOf(resize.FinishExpansion(ctx, pvcs, pvs, notBegun, resource.MustParse("2Gi"), false)),
-		"no node step is owed":         fixture.ErrorOf(resize.BeginNodeExpansion(ctx, pvcs, r.PVC(), r.PV())),
-		`the driver "other"`:           r.Modify(),
-	} {
-		assert.ErrorContains(t, err, want)
-	}
+
+	_, _, err := resize.FailExpansion(ctx, pvcs, notBegun, nil)
+	require.ErrorContains(t, err, "the error is nil")
+	_, err = resize.Resizer{}.Expand(ctx, pvcs, pvs, r.PVC(), r.PV())
+	require.ErrorContains(t, err, "either ExpandVolume or")
+	_, err = r.Resizer.Expand(ctx, pvcs, pvs, r.PVC(), nil)
+	require.ErrorContains(t, err, "PersistentVolume is nil")
+	_, err = resize.FinishNodeExpansion(ctx, pvcs, resize.Attempt{})
+	require.ErrorContains(t, err, "PersistentVolumeClaim is nil")
+	_, err = resize.FinishExpansion(ctx, pvcs, pvs, notBegun, resource.MustParse("2Gi"), false)
+	require.ErrorContains(t, err, "does not come from")
+	_, err = resize.BeginNodeExpansion(ctx, pvcs, r.PVC(), r.PV())
+	require.ErrorContains(t, err, "does not await NodeExpandVolume")
+	require.ErrorContains(t, r.Modify(), `the driver "other"`)
+
+	// Another driver's volume is ignored.
 	r.Request("2Gi")
 	r.Resizer.Driver = "another.example.com"
 	require.NoError(t, r.Expand())
@@ -228,8 +276,12 @@ func TestNeedsSync(t *testing.T) {
 	check(true, "a new size", func() { r.Request("2Gi") })
 	check(true, "a new class", func() { r.RequestClass("gold") })
 	r.Err = fixture.StatusError(drivererr.InvalidArgument)
-	check(false, "our errors", func() { _, _ = r.Expand(), r.Modify() })
-	r.Err, r.NodeStep = nil, true
+	check(false, "our errors", func() {
+		_ = r.Expand()
+		_ = r.Modify()
+	})
+	r.Err = nil
+	r.NodeStep = true
 	check(false, "handing over to the node", func() { _ = r.Expand() })
 	check(true, "the node's finish", func() { _ = r.ExpandOnNode(nil) })
 	check(true, "the end of a modification", func() { _ = r.Modify() })
@@ -239,7 +291,7 @@ func TestVolumeNeedsSync(t *testing.T) {
 	r, _ := rig(t)
 	before, unbound := r.PV(), r.PV()
 	unbound.Spec.ClaimRef = nil
-	assert.True(t, resize.VolumeNeedsSync(r.PVC(), unbound, before), "the binding comes after the claim's")
+	assert.True(t, resize.VolumeNeedsSync(r.PVC(), unbound, before), "the binding comes after the PVC's")
 	assert.False(t, resize.VolumeNeedsSync(r.PVC(), nil, before), "a first listing")
 
 	r.NodeStep = true
@@ -250,18 +302,24 @@ func TestVolumeNeedsSync(t *testing.T) {
 	require.NoError(t, r.ExpandOnNode(nil))
 	assert.True(t, resize.VolumeNeedsSync(r.PVC(), before, grown), "that write comes after the node's finish")
 	require.NoError(t, r.Expand())
-	assert.False(t, resize.VolumeNeedsSync(r.PVC(), grown, r.PV()), "the record is dropped")
+	assert.False(t, resize.VolumeNeedsSync(r.PVC(), grown, r.PV()), "pre-resize-capacity is removed")
 
-	assert.False(t, resize.VolumeNeedsSync(nil, unbound, grown), "no claim")
+	assert.False(t, resize.VolumeNeedsSync(nil, unbound, grown), "no PVC")
 	assert.False(t, resize.VolumeNeedsSync(r.PVC(), grown, nil), "a delete")
 }
 
 func TestLimitALateAnswerAfterTheClassWentAndCameBack(t *testing.T) {
 	r, _ := rig(t)
-	modify := func(tier string) { r.RequestClass(tier); require.NoError(t, r.Modify()) }
+	modify := func(tier string) {
+		r.RequestClass(tier)
+		require.NoError(t, r.Modify())
+	}
 	modify("bronze")
 	r.RequestClass("gold")
-	r.DuringCall = func() { modify("gold"); modify("bronze") }
+	r.DuringCall = func() { // another leader applies gold, and goes back
+		modify("gold")
+		modify("bronze")
+	}
 	assert.True(t, preconditions.IsSuperseded(r.Modify()))
 	r.Expect("[bronze gold gold bronze]", "pv=1Gi claim=1Gi gold bronze")
 }

@@ -11,51 +11,59 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// preResizeAnnotation holds the size that the file system had when a node step became owed.
+// preResizeAnnotation, on a PV, says that NodeExpandVolume is required. It holds the PVC's capacity from before.
 const preResizeAnnotation = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
-// resizeVolume records a new size, and a node step if one is pending, in one write. The capacity falls
-// only when a driver that expands only on the node recovers at a lower size.
+// resizeVolume records on the PV, in one write, its new size and whether NodeExpandVolume is required.
+// The capacity falls only when a driver that expands only on the node recovers at a lower size.
 func resizeVolume(ctx context.Context, pvcs ClaimClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolume, error) {
-	return preconditions.Reapply(ctx, pvs, attempt.Volume, func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+	write := func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 		if why := unbound(attempt.Claim, pv); why != "" {
 			return nil, superseded(attempt.Claim, why)
 		}
 		capacity := pv.Spec.Capacity[storage]
-		if attempt.nodeOnly && pv != attempt.Volume && !capacity.Equal(size) { // only the current attempt may set it
+		afterConflict := pv != attempt.Volume
+		if attempt.nodeOnly && afterConflict && !capacity.Equal(size) {
+			// No disk has this size yet, so only the current attempt may set it.
 			pvc, err := preconditions.Refresh(ctx, pvcs, attempt.Claim)
 			if err != nil {
 				return nil, err
 			}
 			if !attempt.sameExpansion(pvc) {
-				return nil, superseded(pvc, "it has moved on from this attempt")
+				return nil, superseded(pvc, reasonMovedOn)
 			}
 		}
 		updated := *pv
-		if less(capacity, size) || attempt.nodeOnly && (attempt.recovers || nodeStepOwed(attempt.Claim, pv)) {
+		pending := nodeExpansionPending(attempt.Claim, pv)
+		if less(capacity, size) || attempt.nodeOnly && (attempt.recovers || pending) {
 			updated.Spec.Capacity = with(pv.Spec.Capacity, storage, size)
 		}
-		if nodeStep && !nodeStepOwed(attempt.Claim, pv) {
-			updated.Annotations = with(pv.Annotations, preResizeAnnotation, attempt.Claim.Status.Capacity.Storage().String())
+		if nodeStep && !pending {
+			before := attempt.Claim.Status.Capacity.Storage()
+			updated.Annotations = with(pv.Annotations, preResizeAnnotation, before.String())
 		}
 		return preconditions.Patch(ctx, pvs, pv, &updated)
-	})
+	}
+	return preconditions.Reapply(ctx, pvs, attempt.Volume, write)
 }
 
-// nodeStepOwed reports whether pv records a node step that pvc has not grown past.
-func nodeStepOwed(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+// nodeExpansionPending reports whether pv requires NodeExpandVolume, and pvc has not grown since.
+func nodeExpansionPending(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
 	before, err := resource.ParseQuantity(pv.Annotations[preResizeAnnotation])
 	return err == nil && !less(before, pvc.Status.Capacity[storage])
 }
 
-// recordIsSpent reports whether pv records a node step that pvc has been through.
-func recordIsSpent(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
-	return unbound(pvc, pv) == "" && metav1.HasAnnotation(pv.ObjectMeta, preResizeAnnotation) && !nodeStepOwed(pvc, pv)
+// preResizeIsObsolete reports whether pv still has preResizeAnnotation, though pvc has grown since.
+func preResizeIsObsolete(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	if unbound(pvc, pv) != "" {
+		return false
+	}
+	return metav1.HasAnnotation(pv.ObjectMeta, preResizeAnnotation) && !nodeExpansionPending(pvc, pv)
 }
 
-// DropPreResizeCapacity removes pv's record of a node step once pvc shows that the step is done, and
-// returns the volume. If there is nothing to remove it makes no request. It reapplies after an
-// unrelated edit, and leaves the record of a later expansion.
+// DropPreResizeCapacity removes the annotation volume.alpha.kubernetes.io/pre-resize-capacity from pv once
+// pvc shows that NodeExpandVolume has succeeded, and returns the PV. If there is nothing to remove it makes no
+// request. It reapplies after an unrelated edit, and keeps the annotation of a later expansion.
 //
 // RBAC: get and patch on persistentvolumes.
 func DropPreResizeCapacity(ctx context.Context, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
@@ -63,7 +71,7 @@ func DropPreResizeCapacity(ctx context.Context, pvs VolumeClient, pvc *corev1.Pe
 		return nil, err
 	}
 	return preconditions.Reapply(ctx, pvs, pv, func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-		if !recordIsSpent(pvc, pv) {
+		if !preResizeIsObsolete(pvc, pv) {
 			return pv, nil
 		}
 		updated := *pv

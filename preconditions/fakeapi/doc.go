@@ -7,7 +7,13 @@
 //   - For the dynamic client, controller-runtime or your own clientset, call [New] and [Server.Config].
 //   - For a custom resource, call [Server.Define] first.
 //
-// The server has:
+// # The test's duties
+//
+//  1. Give each party in a race its own client, from [Server.Client].
+//  2. Do the work of any controller that matters. For the garbage collector, call [Server.CollectGarbage].
+//  3. Set the fields that a real server would default.
+//
+// # What the server has
 //
 //   - UIDs, resourceVersions, preconditions, finalizers and status subresources, and the generation
 //     of a custom resource or a StatefulSet;

@@ -51,8 +51,8 @@ type Kind struct {
 	Status bool
 }
 
-// Define has the server serve one version of a custom resource, or of another built-in kind, such as
-// Deployment. For a built-in kind only GroupVersionKind is read.
+// Define adds one version of a custom resource to the server, or a built-in kind that it does not serve
+// by default, such as Deployment. For a built-in kind only GroupVersionKind is read.
 func (s *Server) Define(k Kind) error {
 	if k.Plural == "" {
 		guessed, _ := meta.UnsafeGuessKindToResource(k.GroupVersionKind)
@@ -77,6 +77,6 @@ func (s *Server) Add(objects ...runtime.Object) error {
 // CollectGarbage deletes each object whose owners are all gone. It matches owners by UID.
 func (s *Server) CollectGarbage() { s.server().CollectGarbage() }
 
-// BetweenDeleteSteps has f called in every later delete, after the server has found no finalizer
+// BetweenDeleteSteps sets f to run in every later delete, after the server has found no finalizer
 // and before it removes the object. f must not use the client that is deleting. Nil clears it.
 func (s *Server) BetweenDeleteSteps(f func()) { s.server().SetMidDelete(f) }
