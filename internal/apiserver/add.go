@@ -30,7 +30,9 @@ func (s *Server) Add(objects ...runtime.Object) error {
 		table *table
 		key   string
 	}
-	places, copies, taken := make([]place, len(objects)), make([]Object, len(objects)), map[place]bool{}
+	places := make([]place, len(objects))
+	copies := make([]Object, len(objects))
+	taken := map[place]bool{}
 	for i, given := range objects {
 		t, obj, err := s.copyToAdd(given)
 		if err != nil {
@@ -47,7 +49,8 @@ func (s *Server) Add(objects ...runtime.Object) error {
 		t, key := places[i].table, places[i].key
 		obj.SetResourceVersion(s.nextVersion(t, key))
 		if obj.GetUID() == "" { // with the name in it, since the object may go on to another server
-			obj.SetUID(types.UID(fmt.Sprintf("uid-%08x-%s", crc32.ChecksumIEEE([]byte(t.resource+key)), obj.GetResourceVersion())))
+			sum := crc32.ChecksumIEEE([]byte(t.resource + key))
+			obj.SetUID(types.UID(fmt.Sprintf("uid-%08x-%s", sum, obj.GetResourceVersion())))
 		}
 		s.commit(t, key, obj)
 		given := objects[i].(Object)

@@ -30,7 +30,7 @@ var clientsetKinds = sync.OnceValue(func() map[schema.GroupVersionResource]*kind
 	return kinds
 })
 
-// clientsetKind returns the one of those with this name, or nil.
+// clientsetKind returns the kind in clientsetKinds that has this name, or nil.
 func clientsetKind(gvk schema.GroupVersionKind) *kind {
 	for _, k := range clientsetKinds() {
 		if k.GroupVersionKind == gvk {

@@ -53,7 +53,8 @@ func (s *Server) hold(t *table, key string, obj Object, asked *int64) bool {
 	var grace int64
 	if pod, ok := obj.(*corev1.Pod); ok && pod.Spec.NodeName != "" &&
 		pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-		grace = ptr.Deref(asked, ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
+		grace = ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+		grace = ptr.Deref(asked, grace)
 	}
 	if grace == 0 && len(obj.GetFinalizers()) == 0 {
 		return false
@@ -78,7 +79,8 @@ func (t *table) check(obj Object, p *metav1.Preconditions) error {
 	case p.UID != nil && *p.UID != obj.GetUID():
 		err = fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s)", *p.UID, obj.GetUID())
 	case p.ResourceVersion != nil && *p.ResourceVersion != obj.GetResourceVersion():
-		err = fmt.Errorf("the ResourceVersion in the precondition (%s) does not match the ResourceVersion in record (%s)",
+		err = fmt.Errorf(
+			"the ResourceVersion in the precondition (%s) does not match the ResourceVersion in record (%s)",
 			*p.ResourceVersion, obj.GetResourceVersion())
 	}
 	if err != nil {

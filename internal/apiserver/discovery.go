@@ -21,9 +21,11 @@ func (s *Server) discover(r *http.Request, at route) (*http.Response, error) {
 	case at.root == "version":
 		return respond(r, http.StatusOK, version.Info{Major: "1", Minor: "34", GitVersion: "v1.34.0-fakeapi"})
 	case at == route{root: "api"}:
-		return respond(r, http.StatusOK, metav1.APIVersions{TypeMeta: discovered("APIVersions"), Versions: []string{"v1"}})
+		versions := metav1.APIVersions{TypeMeta: discovered("APIVersions"), Versions: []string{"v1"}}
+		return respond(r, http.StatusOK, versions)
 	case at == route{root: "apis"}:
-		return respond(r, http.StatusOK, metav1.APIGroupList{TypeMeta: discovered("APIGroupList"), Groups: groupsOf(kinds)})
+		groups := metav1.APIGroupList{TypeMeta: discovered("APIGroupList"), Groups: groupsOf(kinds)}
+		return respond(r, http.StatusOK, groups)
 	case at.Version == "":
 		return nil, unsupported("the path " + r.URL.Path)
 	}
@@ -44,7 +46,11 @@ func groupsOf(kinds []*kind) (groups []metav1.APIGroup) {
 		switch i := slices.IndexFunc(groups, func(g metav1.APIGroup) bool { return g.Name == k.Group }); {
 		case k.Group == "":
 		case i < 0:
-			groups = append(groups, metav1.APIGroup{Name: k.Group, Versions: []metav1.GroupVersionForDiscovery{v}, PreferredVersion: v})
+			groups = append(groups, metav1.APIGroup{
+				Name:             k.Group,
+				Versions:         []metav1.GroupVersionForDiscovery{v},
+				PreferredVersion: v,
+			})
 		case !slices.Contains(groups[i].Versions, v):
 			groups[i].Versions = append(groups[i].Versions, v)
 		}
@@ -63,7 +69,10 @@ func resourcesOf(kinds []*kind, gv schema.GroupVersion) (resources []metav1.APIR
 		})
 		if k.is(hasStatus) {
 			resources = append(resources, metav1.APIResource{
-				Name: k.resource + "/status", Kind: k.Kind, Namespaced: k.is(namespaced), Verbs: []string{"get", "patch", "update"},
+				Name:       k.resource + "/status",
+				Kind:       k.Kind,
+				Namespaced: k.is(namespaced),
+				Verbs:      []string{"get", "patch", "update"},
 			})
 		}
 	}

@@ -22,7 +22,8 @@ func (r *Replays) addToSums(t *table, c change) {
 	if c.after != nil {
 		object = r.Sum(c.after)
 	}
-	sum := Mix(maphash.String(r.seed, t.Group+"/"+t.Version+"/"+t.resource), maphash.String(r.seed, c.key), was.writes, object)
+	resource := maphash.String(r.seed, t.Group+"/"+t.Version+"/"+t.resource)
+	sum := Mix(resource, maphash.String(r.seed, c.key), was.writes, object)
 	if t.sums.byKey == nil {
 		t.sums.byKey = map[string]keySum{}
 	}

@@ -138,7 +138,8 @@ func (s *Server) Define(gvk schema.GroupVersionKind, resource string, isNamespac
 	defer s.mu.Unlock()
 	for _, other := range s.served() {
 		if other.GroupKind() == k.GroupKind() || other.groupResource() == k.groupResource() {
-			return fmt.Errorf("%s/%s is already served, and a kind has one version", other.GroupVersion(), other.resource)
+			return fmt.Errorf("%s/%s is already served, and a kind has one version",
+				other.GroupVersion(), other.resource)
 		}
 	}
 	s.defined = append(s.defined, k)

@@ -2,7 +2,7 @@ package apiserver
 
 import corev1 "k8s.io/api/core/v1"
 
-// DropResizeStatus makes the server drop a claim's allocated resources, as Kubernetes 1.29 does.
+// DropResizeStatus makes the server drop a PVC's allocated resources, as Kubernetes 1.29 does.
 func (s *Server) DropResizeStatus() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -11,6 +11,7 @@ func (s *Server) DropResizeStatus() {
 
 func (s *Server) dropDisabledFields(obj Object) {
 	if pvc, ok := obj.(*corev1.PersistentVolumeClaim); ok && s.dropsResizeStatus {
-		pvc.Status.AllocatedResources, pvc.Status.AllocatedResourceStatuses = nil, nil
+		pvc.Status.AllocatedResources = nil
+		pvc.Status.AllocatedResourceStatuses = nil
 	}
 }

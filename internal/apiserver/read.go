@@ -41,7 +41,8 @@ func (s *Server) reached(version string) (uint64, error) {
 	}
 	revision, err := parseVersion(version)
 	if err == nil && s.replays == nil && revision > s.revision {
-		return 0, apierrors.NewTimeoutError(fmt.Sprintf("Too large resource version: %d, current: %d", revision, s.revision), 0)
+		message := fmt.Sprintf("Too large resource version: %d, current: %d", revision, s.revision)
+		return 0, apierrors.NewTimeoutError(message, 0)
 	}
 	return revision, err
 }
@@ -163,7 +164,10 @@ func selector(t *table, namespace string, byLabel labels.Selector, byField field
 		}
 	}
 	return func(obj Object) bool {
-		if obj == nil || namespace != "" && obj.GetNamespace() != namespace || !byLabel.Matches(labels.Set(obj.GetLabels())) {
+		if obj == nil || namespace != "" && obj.GetNamespace() != namespace {
+			return false
+		}
+		if !byLabel.Matches(labels.Set(obj.GetLabels())) {
 			return false
 		}
 		if byField.Empty() {

@@ -29,7 +29,7 @@ type Replays struct {
 	sums     map[Object]uint64 // of the replies in outcomes
 }
 
-// A request is a write, but for its target.
+// A request is all of a write except its target.
 type request struct {
 	verb, subresource string
 	body              []byte

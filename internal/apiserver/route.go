@@ -66,7 +66,11 @@ func (k *kind) parseAction(r *http.Request, at route, body []byte) (clienttestin
 	if at.subresource != "" && at.subresource != "status" {
 		return nil, unsupported("the subresource " + at.subresource)
 	}
-	base := clienttesting.ActionImpl{Namespace: at.namespace, Resource: k.groupVersionResource(), Subresource: at.subresource}
+	base := clienttesting.ActionImpl{
+		Namespace:   at.namespace,
+		Resource:    k.groupVersionResource(),
+		Subresource: at.subresource,
+	}
 	as := func(verb string) clienttesting.ActionImpl {
 		base.Verb = verb
 		return base
@@ -84,18 +88,25 @@ func (k *kind) parseAction(r *http.Request, at route, body []byte) (clienttestin
 		return a, err
 	case r.Method == http.MethodPost && !named:
 		a := clienttesting.CreateActionImpl{ActionImpl: as("create")}
-		if a.Object, err = k.parseBody(mediaType, body, ""); err == nil {
+		a.Object, err = k.parseBody(mediaType, body, "")
+		if err == nil {
 			err = parseQuery(r, &a.CreateOptions)
 		}
 		return a, err
 	case r.Method == http.MethodPut && named:
 		a := clienttesting.UpdateActionImpl{ActionImpl: as("update")}
-		if a.Object, err = k.parseBody(mediaType, body, at.name); err == nil {
+		a.Object, err = k.parseBody(mediaType, body, at.name)
+		if err == nil {
 			err = parseQuery(r, &a.UpdateOptions)
 		}
 		return a, err
 	case r.Method == http.MethodPatch && named:
-		a := clienttesting.PatchActionImpl{ActionImpl: as("patch"), Name: at.name, PatchType: types.PatchType(mediaType), Patch: body}
+		a := clienttesting.PatchActionImpl{
+			ActionImpl: as("patch"),
+			Name:       at.name,
+			PatchType:  types.PatchType(mediaType),
+			Patch:      body,
+		}
 		err = parseQuery(r, &a.PatchOptions)
 		return a, err
 	case r.Method == http.MethodDelete && named:
@@ -116,7 +127,8 @@ func badRequest(err error) error {
 }
 
 func parseQuery(r *http.Request, into runtime.Object) error {
-	return badRequest(metainternalscheme.ParameterCodec.DecodeParameters(r.URL.Query(), metav1.SchemeGroupVersion, into))
+	err := metainternalscheme.ParameterCodec.DecodeParameters(r.URL.Query(), metav1.SchemeGroupVersion, into)
+	return badRequest(err)
 }
 
 func (k *kind) parseList(r *http.Request, at route) (clienttesting.Action, error) {
@@ -144,11 +156,13 @@ func (k *kind) parseBody(mediaType string, body []byte, name string) (Object, er
 	var err error
 	switch {
 	case mediaType == runtime.ContentTypeJSON:
-		if err = badRequest(utiljson.Unmarshal(body, &sent.TypeMeta)); err == nil {
+		err = badRequest(utiljson.Unmarshal(body, &sent.TypeMeta))
+		if err == nil {
 			obj, err = k.decodeJSON(body)
 		}
 	case mediaType == runtime.ContentTypeProtobuf && !k.is(custom):
-		if err = badRequest(runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &sent)); err == nil {
+		err = badRequest(runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &sent))
+		if err == nil {
 			obj, err = k.decode(sent.Raw)
 		}
 	default:

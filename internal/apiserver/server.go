@@ -44,8 +44,9 @@ type Handler interface {
 
 // NewClient returns a clientset whose every request goes to h.
 func NewClient(h Handler) *fake.Clientset {
-	client := fake.NewSimpleClientset() //nolint:staticcheck // NewClientset differs only in the tracker, which is not used
-	client.ReactionChain, client.WatchReactionChain = nil, nil
+	client := fake.NewSimpleClientset() //nolint:staticcheck // NewClientset differs only in the unused tracker
+	client.ReactionChain = nil
+	client.WatchReactionChain = nil
 	client.AddReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		if _, isDiscovery := action.(clienttesting.ActionImpl); isDiscovery { // the fake answers from its own fields
 			return false, nil, nil

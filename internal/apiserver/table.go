@@ -97,7 +97,8 @@ func (s *Server) commit(t *table, key string, obj Object) {
 	if c.before == nil || c.after == nil {
 		t.sorted = nil
 	}
-	if t.log = append(t.log, c); len(t.log) == 2*keptChanges {
+	t.log = append(t.log, c)
+	if len(t.log) == 2*keptChanges {
 		t.compacted = t.log[keptChanges-1].revision
 		t.log = slices.Clone(t.log[keptChanges:])
 	}
@@ -129,7 +130,8 @@ func (t *table) at(revision uint64) (map[string]Object, []string, error) {
 	}
 	objects := maps.Clone(t.objects)
 	for _, c := range slices.Backward(later) {
-		if objects[c.key] = c.before; c.before == nil {
+		objects[c.key] = c.before
+		if c.before == nil {
 			delete(objects, c.key)
 		}
 	}

@@ -91,7 +91,8 @@ func (t transport) serve(r *http.Request, sent []byte) (*http.Response, error) {
 }
 
 func withStatusKind(status metav1.Status) *metav1.Status {
-	status.APIVersion, status.Kind = "v1", "Status"
+	status.APIVersion = "v1"
+	status.Kind = "Status"
 	return &status
 }
 
@@ -119,7 +120,8 @@ type view struct {
 
 // of returns an object or a list, which it may change, in that form.
 func (v view) of(obj runtime.Object) runtime.Object {
-	gvk, suffix := v.GroupVersionKind, ""
+	gvk := v.GroupVersionKind
+	suffix := ""
 	_, isObject := obj.(Object)
 	if !isObject {
 		suffix = "List"
@@ -137,8 +139,10 @@ func metadataOf(obj runtime.Object) runtime.Object {
 	if one, ok := obj.(Object); ok {
 		return meta.AsPartialObjectMetadata(one)
 	}
-	from, list := obj.(metav1.ListInterface), &metav1.PartialObjectMetadataList{}
-	list.ResourceVersion, list.Continue = from.GetResourceVersion(), from.GetContinue()
+	from := obj.(metav1.ListInterface)
+	list := &metav1.PartialObjectMetadataList{}
+	list.ResourceVersion = from.GetResourceVersion()
+	list.Continue = from.GetContinue()
 	_ = meta.EachListItem(obj, func(item runtime.Object) error { // it fails only on what is not a list
 		list.Items = append(list.Items, *meta.AsPartialObjectMetadata(item.(Object)))
 		return nil
@@ -160,7 +164,8 @@ func (s *stream) Read(p []byte) (int, error) {
 		if !ok {
 			return 0, io.EOF
 		}
-		line := metav1.WatchEvent{Type: string(event.Type), Object: runtime.RawExtension{Object: s.view.of(event.Object)}}
+		object := runtime.RawExtension{Object: s.view.of(event.Object)}
+		line := metav1.WatchEvent{Type: string(event.Type), Object: object}
 		if err := json.NewEncoder(&s.unread).Encode(line); err != nil {
 			return 0, err
 		}

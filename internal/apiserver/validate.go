@@ -25,7 +25,7 @@ var (
 	statusPath   = field.NewPath("status")
 )
 
-// validate checks obj. old is nil for a create. A write is not refused for a fault that old has
+// validate checks obj. old is nil for a create. A write is not refused for a problem that old has
 // too, since Add stores objects unchecked.
 func (k *kind) validate(old, obj Object) error {
 	errs := k.validateObject(obj)
@@ -53,7 +53,9 @@ func (k *kind) invalid(obj Object, errs field.ErrorList) error {
 
 func (k *kind) validateObject(obj Object) field.ErrorList {
 	errs := apivalidation.ValidateObjectMetaAccessor(obj, k.is(namespaced), k.validName, metadataPath)
-	standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+	standard := []string{
+		string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents,
+	}
 	for _, name := range obj.GetFinalizers() {
 		if !k.is(anyFinalizer) && !strings.Contains(name, "/") && !slices.Contains(standard, name) {
 			const problem = "name is neither a standard finalizer name nor is it fully qualified"
@@ -99,7 +101,8 @@ func validateChange(old, obj Object) field.ErrorList {
 		)
 	case *storagev1.CSIDriver:
 		was := old.(*storagev1.CSIDriver)
-		return immutable(ptr.Deref(was.Spec.AttachRequired, true), ptr.Deref(o.Spec.AttachRequired, true), specPath.Child("attachRequired"))
+		before, after := ptr.Deref(was.Spec.AttachRequired, true), ptr.Deref(o.Spec.AttachRequired, true)
+		return immutable(before, after, specPath.Child("attachRequired"))
 	case *corev1.PersistentVolume:
 		return validatePVChange(old.(*corev1.PersistentVolume), o)
 	case *corev1.PersistentVolumeClaim:
@@ -124,7 +127,8 @@ func validateChange(old, obj Object) field.ErrorList {
 		return slices.Concat(
 			immutable(was.Spec.Selector, o.Spec.Selector, specPath.Child("selector")),
 			immutable(was.Spec.ServiceName, o.Spec.ServiceName, specPath.Child("serviceName")),
-			immutable(was.Spec.VolumeClaimTemplates, o.Spec.VolumeClaimTemplates, specPath.Child("volumeClaimTemplates")),
+			immutable(was.Spec.VolumeClaimTemplates, o.Spec.VolumeClaimTemplates,
+				specPath.Child("volumeClaimTemplates")),
 		)
 	}
 	return nil
@@ -154,7 +158,8 @@ func wellFormed(check func(string) []string, value string, at *field.Path) (errs
 
 // validateData checks the keys and the size of a ConfigMap or a Secret.
 func validateData(text map[string]string, binary map[string][]byte) (errs field.ErrorList) {
-	at, size := field.NewPath("data"), 0
+	at := field.NewPath("data")
+	size := 0
 	for _, key := range slices.AppendSeq(slices.Collect(maps.Keys(text)), maps.Keys(binary)) {
 		size += len(text[key]) + len(binary[key])
 		errs = append(errs, wellFormed(validation.IsConfigMapKey, key, at.Key(key))...)

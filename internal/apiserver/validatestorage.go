@@ -79,7 +79,8 @@ func validateStorageClass(class *storagev1.StorageClass) field.ErrorList {
 func notNegative(list corev1.ResourceList, at *field.Path) (errs field.ErrorList) {
 	for name, quantity := range list {
 		if quantity.Sign() < 0 {
-			errs = append(errs, field.Invalid(at.Key(string(name)), quantity.String(), "must be greater than or equal to 0"))
+			const problem = "must be greater than or equal to 0"
+			errs = append(errs, field.Invalid(at.Key(string(name)), quantity.String(), problem))
 		}
 	}
 	return errs
@@ -88,7 +89,8 @@ func notNegative(list corev1.ResourceList, at *field.Path) (errs field.ErrorList
 func validatePV(pv *corev1.PersistentVolume) field.ErrorList {
 	errs := notNegative(pv.Spec.Capacity, specPath.Child("capacity"))
 	if pv.Spec.VolumeAttributesClassName != nil && pv.Spec.CSI == nil {
-		errs = append(errs, field.Required(specPath.Child("csi"), "has to be specified when using volumeAttributesClassName"))
+		const problem = "has to be specified when using volumeAttributesClassName"
+		errs = append(errs, field.Required(specPath.Child("csi"), problem))
 	}
 	return errs
 }
@@ -134,14 +136,16 @@ func validatePVCChange(old, pvc *corev1.PersistentVolumeClaim) field.ErrorList {
 		allowed.Resources.Requests = pvc.Spec.Resources.Requests
 		allowed.VolumeAttributesClassName = pvc.Spec.VolumeAttributesClassName
 	}
-	if ptr.Deref(allowed.VolumeMode, corev1.PersistentVolumeFilesystem) == ptr.Deref(pvc.Spec.VolumeMode, corev1.PersistentVolumeFilesystem) {
+	const defaultMode = corev1.PersistentVolumeFilesystem
+	if ptr.Deref(allowed.VolumeMode, defaultMode) == ptr.Deref(pvc.Spec.VolumeMode, defaultMode) {
 		allowed.VolumeMode = pvc.Spec.VolumeMode
 	}
 	errs := immutable(allowed, &pvc.Spec, specPath)
 
 	size := pvc.Spec.Resources.Requests.Storage()
 	if size.Cmp(*old.Spec.Resources.Requests.Storage()) < 0 && size.Cmp(*old.Status.Capacity.Storage()) <= 0 {
-		errs = append(errs, field.Forbidden(specPath.Child("resources", "requests", "storage"), "field can not be less than status.capacity"))
+		at := specPath.Child("resources", "requests", "storage")
+		errs = append(errs, field.Forbidden(at, "field can not be less than status.capacity"))
 	}
 	return errs
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// An outcome is what an accepted write comes to.
+// An outcome is the result of a write that is accepted.
 type outcome struct {
 	reply   Object // with its new resourceVersion, if it is stored
 	changes bool
@@ -42,7 +42,8 @@ func (s *Server) create(t *table, a clienttesting.CreateActionImpl) (Object, err
 	if !ok {
 		return nil, unsupported(fmt.Sprintf("%T", a.Object))
 	}
-	name, body := sent.GetName(), encode(sent)
+	name := sent.GetName()
+	body := encode(sent)
 	if prefix := sent.GetGenerateName(); name == "" && prefix != "" {
 		const maxPrefix = 58
 		name = fmt.Sprintf("%.*s%05d", maxPrefix, prefix, s.revision)
@@ -53,7 +54,8 @@ func (s *Server) create(t *table, a clienttesting.CreateActionImpl) (Object, err
 			return outcome{}, err
 		}
 		if obj.GetResourceVersion() != "" {
-			return outcome{}, apierrors.NewInternalError(errors.New("resourceVersion should not be set on objects to be created"))
+			problem := errors.New("resourceVersion should not be set on objects to be created")
+			return outcome{}, apierrors.NewInternalError(problem)
 		}
 		obj.SetName(name)
 		return s.insert(t, obj)
@@ -82,20 +84,23 @@ func (s *Server) update(t *table, a clienttesting.UpdateActionImpl) (Object, err
 	if !ok {
 		return nil, unsupported(fmt.Sprintf("%T", a.Object))
 	}
-	key, body := keyOf(a.Namespace, sent.GetName()), encode(sent)
+	key := keyOf(a.Namespace, sent.GetName())
+	body := encode(sent)
 	return s.write(t, key, request{"update", a.Subresource, body}, func() (outcome, error) {
 		obj, err := s.receive(t, body, a.Namespace)
 		if err != nil {
 			return outcome{}, err
 		}
-		old, uid := t.objects[key], obj.GetUID()
+		old := t.objects[key]
+		uid := obj.GetUID()
 		switch {
 		case old == nil && !t.is(createOnUpdate):
 			return outcome{}, t.notFound(key)
 		case old == nil && uid == "":
 			return s.insert(t, obj)
 		case old == nil:
-			return outcome{}, apierrors.NewConflict(t.groupResource(), obj.GetName(), fmt.Errorf("no object has the UID %s", uid))
+			problem := fmt.Errorf("no object has the UID %s", uid)
+			return outcome{}, apierrors.NewConflict(t.groupResource(), obj.GetName(), problem)
 		case uid != "":
 			if err := t.check(old, &metav1.Preconditions{UID: &uid}); err != nil {
 				return outcome{}, err
@@ -135,7 +140,7 @@ func wrongName(inObject, inURL string) error {
 		fmt.Sprintf("the name of the object (%s) does not match the name on the URL (%s)", inObject, inURL))
 }
 
-// applyPatch lends old to a scratch tracker, since client-go's reaction knows each kind of patch.
+// applyPatch patches old in a scratch tracker, since client-go's ObjectReaction knows each kind of patch.
 func applyPatch(old Object, a clienttesting.PatchActionImpl) (runtime.Object, error) {
 	tracker := clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())
 	if err := tracker.Create(a.Resource, old, a.Namespace); err != nil {
@@ -160,7 +165,8 @@ func (s *Server) replace(t *table, old, obj Object, subresource string) (outcome
 		return outcome{}, apierrors.NewConflict(t.groupResource(), old.GetName(),
 			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
 	case t.is(needsVersion):
-		problem := field.Invalid(field.NewPath("metadata", "resourceVersion"), version, "must be specified for an update")
+		at := field.NewPath("metadata", "resourceVersion")
+		problem := field.Invalid(at, version, "must be specified for an update")
 		return outcome{}, t.invalid(obj, field.ErrorList{problem})
 	}
 	obj.SetResourceVersion(old.GetResourceVersion())
@@ -196,7 +202,8 @@ func (s *Server) receive(t *table, body []byte, namespace string) (Object, error
 		return nil, err
 	}
 	if obj.GetNamespace() != "" && namespace != "" && obj.GetNamespace() != namespace {
-		return nil, apierrors.NewBadRequest("the namespace of the provided object does not match the namespace sent on the request")
+		const problem = "the namespace of the provided object does not match the namespace sent on the request"
+		return nil, apierrors.NewBadRequest(problem)
 	}
 	obj.SetNamespace(namespace)
 	s.replays.freezeTimes(obj)

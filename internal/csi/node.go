@@ -39,7 +39,9 @@ func InUse(node *corev1.Node, volume corev1.UniqueVolumeName) bool {
 }
 
 func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeOutOfService
+	})
 }
 
 // CheckNodeName returns an error for a name that no Node can have.
@@ -48,7 +50,8 @@ func CheckNodeName(name string) error {
 		return errors.New("the node name is empty")
 	}
 	if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
-		return fmt.Errorf("the node name %q must be at most 253 lower-case letters, digits, '-' and '.', as in a domain name", name)
+		const rule = "at most 253 lower-case letters, digits, '-' and '.', as in a domain name"
+		return fmt.Errorf("the node name %q must be %s", name, rule)
 	}
 	return nil
 }

@@ -19,7 +19,9 @@ import (
 
 func TestCodeOf(t *testing.T) {
 	coded := fixture.StatusError(drivererr.OutOfRange)
-	for _, err := range []error{coded, fmt.Errorf("expand: %w", coded), errors.Join(errors.New("other"), fmt.Errorf("%w", coded))} {
+	wrapped := fmt.Errorf("expand: %w", coded)
+	joined := errors.Join(errors.New("other"), fmt.Errorf("%w", coded))
+	for _, err := range []error{coded, wrapped, joined} {
 		assert.Equal(t, drivererr.OutOfRange, drivererr.CodeOf(err))
 	}
 	for _, err := range []error{nil, errors.New("plain"), context.DeadlineExceeded, (*os.PathError)(nil)} {

@@ -85,7 +85,8 @@ func diffMap(a, b reflect.Value) (p Patch, err error) {
 			return nil, fmt.Errorf("the key %q is %w", key.String(), errNotUTF8)
 		}
 		if x := a.MapIndex(key); !x.IsValid() || !same(x, y) {
-			if p, err = diffValue(p, key.String(), x, y); err != nil {
+			p, err = diffValue(p, key.String(), x, y)
+			if err != nil {
 				return nil, err
 			}
 		}

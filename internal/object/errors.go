@@ -15,7 +15,7 @@ func (u unrelated) Error() string { return fmt.Sprint(u.err) } // Sprint survive
 
 func (u unrelated) Unwrap() error { return u.err }
 
-// Unrelated marks an error that says nothing of the object in hand, such as a callback's. Its text
+// Unrelated marks an error that is not about the caller's object, such as a callback's. Its text
 // is the same, and errors.Is and errors.As still see it, but [Has] does not. Nil stays nil.
 func Unrelated(err error) error {
 	if err == nil {
@@ -79,5 +79,6 @@ func Get[T metav1.Object](ctx context.Context, get func(context.Context, string,
 
 // Undone returns the error for a write that the server accepted, but whose reply lacks what.
 func Undone(obj metav1.Object, what string) error {
-	return fmt.Errorf("write %s: the server's reply lacks %s: an admission webhook may have undone it", Describe(obj), what)
+	return fmt.Errorf("write %s: the server's reply lacks %s: an admission webhook may have undone it",
+		Describe(obj), what)
 }

@@ -15,7 +15,7 @@ import (
 func TestEachPageOutlastsItsSnapshot(t *testing.T) {
 	var asked []string
 	pages := 0
-	err := object.EachPage(t.Context(), func(_ context.Context, opts metav1.ListOptions) (*metav1.List, error) {
+	list := func(_ context.Context, opts metav1.ListOptions) (*metav1.List, error) {
 		asked = append(asked, opts.Continue)
 		if opts.Continue == "old" {
 			expired := apierrors.NewResourceExpired("compacted")
@@ -23,7 +23,11 @@ func TestEachPageOutlastsItsSnapshot(t *testing.T) {
 			return nil, expired
 		}
 		return &metav1.List{ListMeta: metav1.ListMeta{Continue: map[string]string{"": "old"}[opts.Continue]}}, nil
-	}, "", func(*metav1.List) bool { pages++; return true })
+	}
+	err := object.EachPage(t.Context(), list, "", func(*metav1.List) bool {
+		pages++
+		return true
+	})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"", "old", "new"}, asked)
 	assert.Equal(t, 2, pages)

@@ -11,7 +11,7 @@ import (
 
 var errUnanswered = errors.New("no answer")
 
-// Request calls do, and returns when its last HTTP request was sent, or else when do was called.
+// Request calls do, and returns the instant when its last HTTP request was sent, or else when do was called.
 // The context that do gets ends if the server has not begun to answer a request within timeout,
 // unless that is zero.
 func Request(ctx context.Context, timeout time.Duration, do func(context.Context) error) (Instant, error) {

@@ -70,7 +70,10 @@ func TestExplorePointsOutAScenarioThatShowsLittle(t *testing.T) {
 		"a returns an error from every pass; return nil if it is meant to: no scheme": of(create("x"),
 			actor(func(context.Context, kubernetes.Interface) error { return errors.New("no scheme") })),
 		"no actor ever changes an object or World.State": of(
-			actor(func(_ context.Context, c kubernetes.Interface) error { exists(c, "x"); return nil })),
+			actor(func(_ context.Context, c kubernetes.Interface) error {
+				exists(c, "x")
+				return nil
+			})),
 		"fakeapi does not support server-side apply": of(create("x"),
 			actor(func(ctx context.Context, c kubernetes.Interface) error {
 				_, _ = c.CoreV1().Nodes().Patch(ctx, "x", types.ApplyPatchType, []byte("{}"), metav1.PatchOptions{})
@@ -78,12 +81,15 @@ func TestExplorePointsOutAScenarioThatShowsLittle(t *testing.T) {
 			})),
 		"fakeapi does not support the verb delete-collection": of(create("x"),
 			actor(func(ctx context.Context, c kubernetes.Interface) error {
-				step(ctx, func() { _ = c.CoreV1().Nodes().DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}) })
+				step(ctx, func() {
+					_ = c.CoreV1().Nodes().DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+				})
 				return nil
 			})),
 		"fakeapi does not support v1/services until Define is called": of(create("x"),
 			actor(func(ctx context.Context, _ kubernetes.Interface) error {
-				_, _ = kubernetes.NewForConfigOrDie(explore.Config(ctx)).CoreV1().Services("ns").Get(ctx, "x", metav1.GetOptions{})
+				client := kubernetes.NewForConfigOrDie(explore.Config(ctx))
+				_, _ = client.CoreV1().Services("ns").Get(ctx, "x", metav1.GetOptions{})
 				return nil
 			})),
 		"a uses a kind that needs Server.Define in Setup": of(create("x"),
@@ -98,7 +104,8 @@ func TestExplorePointsOutAScenarioThatShowsLittle(t *testing.T) {
 				_, _ = c.CoreV1().Nodes().Watch(ctx, metav1.ListOptions{})
 				return nil
 			})),
-		`a takes the step "step 0" in every rerun; set World.State`: of(explore.Actor{Name: "a", Run: stepper("", nothing).Run}),
+		`a takes the step "step 0" in every rerun; set World.State`: of(
+			explore.Actor{Name: "a", Run: stepper("", nothing).Run}),
 	} {
 		result, err := explore.Run(t.Context(), scenario)
 
@@ -124,9 +131,10 @@ func TestExploreAStaleNotFoundIsNoSuccess(t *testing.T) {
 		}
 		return errors.New("broken")
 	}}
-	scenario := explore.Scenario{Faults: 1, Kinds: explore.StaleRead, Setup: func(api *fakeapi.Server) (explore.World, error) {
+	setup := func(api *fakeapi.Server) (explore.World, error) {
 		fixture.Node(api.Client(), "x")
 		return of(broken, create("y")).Setup(api)
-	}}
+	}
+	scenario := explore.Scenario{Setup: setup, Faults: 1, Kinds: explore.StaleRead}
 	assert.Contains(t, failureOf(t, scenario), "a returns an error from every pass")
 }

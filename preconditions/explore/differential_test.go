@@ -142,7 +142,9 @@ func randomProgram(seed uint64) program {
 	for range shape.actors {
 		var instructions []instruction
 		for range shape.length {
-			instructions = append(instructions, instruction{operations[random.IntN(len(operations))], "ab"[random.IntN(2):][:1]})
+			do := operations[random.IntN(len(operations))]
+			name := []string{"a", "b"}[random.IntN(2)]
+			instructions = append(instructions, instruction{do: do, name: name})
 		}
 		p.actors = append(p.actors, instructions)
 	}
@@ -152,9 +154,10 @@ func randomProgram(seed uint64) program {
 // scenario tells reached of each state that a check sees.
 func (p program) scenario(withState bool, reached func(string)) explore.Scenario {
 	return explore.Scenario{Faults: p.faults, Setup: func(api *fakeapi.Server) (w explore.World, _ error) {
-		admin, memory := api.Client().CoreV1().ConfigMaps("default"), 0
+		admin := api.Client().CoreV1().ConfigMaps("default")
+		memory := 0
 		for i, instructions := range p.actors {
-			w.Actors = append(w.Actors, explore.Actor{Name: fmt.Sprint(i), Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+			run := func(ctx context.Context, c kubernetes.Interface) error {
 				m := &machine{ctx: ctx, configMaps: c.CoreV1().ConfigMaps("default"), register: i + 1, memory: &memory}
 				for _, next := range instructions {
 					if next.do(m, next.name) != nil {
@@ -162,9 +165,11 @@ func (p program) scenario(withState bool, reached func(string)) explore.Scenario
 					}
 				}
 				return nil
-			}})
+			}
+			w.Actors = append(w.Actors, explore.Actor{Name: fmt.Sprint(i), Once: true, Run: run})
 		}
-		w.Actors[0].Runs, w.Actors[0].Once = p.runs, !p.reruns
+		w.Actors[0].Runs = p.runs
+		w.Actors[0].Once = !p.reruns
 		check := func(when string) []func() error {
 			return []func() error{func() error {
 				state := fmt.Sprint(when, memory)
@@ -233,7 +238,8 @@ func TestExplorePruningLosesNothing(t *testing.T) {
 
 			failing := p
 			failing.forbidden = want.states[rand.New(rand.NewPCG(seed, 1)).IntN(len(want.states))]
-			require.True(t, pruned.outcome(t, failing, withState).violated, "%s, forbidding %s", which, failing.forbidden)
+			violated := pruned.outcome(t, failing, withState).violated
+			require.True(t, violated, "%s, forbidding %s", which, failing.forbidden)
 		}
 	}
 	t.Logf("played %d schedules for %d; %d searches never came to rest", played, playedUnpruned, restless)

@@ -18,15 +18,15 @@
 // actor has had. The explorer runs each such step for real at least once, and plays no schedule
 // that is made only of steps it knows.
 //
-// # Rules for a scenario
+// # The scenario's duties
 //
 //  1. An actor uses only the client and the context of its own pass, on its own goroutine. Inside a
 //     [Step] it may use any. A search that finds otherwise ends with [ErrUnseen].
-//  2. It is deterministic: no randomness, no order taken from a map, and no value computed from the
+//  2. The scenario is deterministic: no randomness, no order taken from a map, and no value computed from the
 //     clock, unless the search runs under [testing/synctest].
 //  3. An actor does not sleep or wait for another.
-//  4. It reads memory that others write only inside a [Step], and [World.State], if set, describes
-//     all that outlives a pass. The explorer cannot check these two.
+//  4. An actor reads memory that others write only inside a [Step]. The explorer cannot check this.
+//  5. [World.State], if set, describes all memory that outlives a pass. Nor can it check this.
 //
 // A get or a list with resourceVersion "0" stands for a read from a cache; every other read is live.
 //

@@ -22,7 +22,11 @@ func setup(api *fakeapi.Server) (explore.World, error) {
 		if err != nil || cm.Data["disk"] != "" {
 			return err
 		}
-		if err := explore.Step(ctx, "create a disk", func() error { disks++; return nil }); err != nil {
+		createDisk := func() error {
+			disks++
+			return nil
+		}
+		if err := explore.Step(ctx, "create a disk", createDisk); err != nil {
 			return err
 		}
 		cm.Data = map[string]string{"disk": "ready"}

@@ -52,7 +52,8 @@ func of(actors ...explore.Actor) explore.Scenario {
 
 func TestExploreCountsEveryInterleaving(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // which also fails if a goroutine is left
-		result, err := explore.Run(t.Context(), of(stepper("a", nothing, nothing), stepper("b", nothing, nothing), stepper("c", nothing)))
+		scenario := of(stepper("a", nothing, nothing), stepper("b", nothing, nothing), stepper("c", nothing))
+		result, err := explore.Run(t.Context(), scenario)
 		require.NoError(t, err)
 		assert.True(t, result.Complete)
 		assert.InDelta(t, 30, result.Schedules, 0) // 5! / (2! 2!)
@@ -63,7 +64,10 @@ func TestExploreNothingComesBetweenTheRequestsOfAStep(t *testing.T) {
 	looker := explore.Actor{Name: "looker", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
 		return explore.Step(ctx, "look twice", func() error {
 			first := exists(c, "x")
-			return explore.Step(ctx, "look again", func() error { assert.Equal(t, first, exists(c, "x")); return nil })
+			return explore.Step(ctx, "look again", func() error {
+				assert.Equal(t, first, exists(c, "x"))
+				return nil
+			})
 		})
 	}}
 	result, err := explore.Run(t.Context(), of(looker, create("x")))
@@ -76,12 +80,17 @@ func TestExploreInjectsEachFaultOnlyWhenAsked(t *testing.T) {
 		explore.StaleRead: {"a: get nodes n -> 404 NotFound, from a cache that is behind by 1"},
 		explore.Fail:      {"a: get nodes n -> fails, not applied"},
 		explore.Crash:     {"a: get nodes n -> ok", "a: crashes before it can delete nodes n, and restarts"},
-		explore.LoseReply: {"a: get nodes n -> ok", "a: delete nodes n -> no finalizer holds it", "a: the server goes on to remove nodes n -> ok, but the reply is lost"},
+		explore.LoseReply: {
+			"a: get nodes n -> ok",
+			"a: delete nodes n -> no finalizer holds it",
+			"a: the server goes on to remove nodes n -> ok, but the reply is lost",
+		},
 	} {
 		scenario := explore.Scenario{Kinds: fault, Setup: func(api *fakeapi.Server) (explore.World, error) {
 			fixture.Node(api.Client(), "n")
-			bad, starts := false, 0
-			return explore.World{Invariants: never(&bad), Actors: []explore.Actor{{Name: "a", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
+			bad := false
+			starts := 0
+			run := func(ctx context.Context, c kubernetes.Interface) error {
 				starts++
 				bad = starts > 1
 				_, err := fixture.Cached(ctx, c.CoreV1().Nodes())("n")
@@ -90,7 +99,9 @@ func TestExploreInjectsEachFaultOnlyWhenAsked(t *testing.T) {
 				}
 				bad = err != nil
 				return nil
-			}}}}, nil
+			}
+			actors := []explore.Actor{{Name: "a", Once: true, Run: run}}
+			return explore.World{Invariants: never(&bad), Actors: actors}, nil
 		}}
 		_, err := explore.Run(t.Context(), scenario)
 		require.NoError(t, err, "no budget")
@@ -112,24 +123,32 @@ func TestExploreReportsTheShortestTrace(t *testing.T) {
 		}}, nil
 	}})
 	require.ErrorIs(t, err, explore.ErrViolated)
-	assert.EqualError(t, err, "invariant violated: bad\n  1. culprit: step 0 -> ok\n  2. culprit: step 1 -> ok\nreplay token: s.1.1")
+	assert.EqualError(t, err, "invariant violated: bad\n"+
+		"  1. culprit: step 0 -> ok\n"+
+		"  2. culprit: step 1 -> ok\n"+
+		"replay token: s.1.1")
 }
 
 func TestExploreChecksGoalsAfterTheReruns(t *testing.T) {
 	for once, want := range map[bool]error{false: nil, true: explore.ErrViolated} {
-		_, err := explore.Run(t.Context(), explore.Scenario{Faults: 1, Setup: func(*fakeapi.Server) (explore.World, error) {
+		setup := func(*fakeapi.Server) (explore.World, error) {
 			undone := true
 			a := stepper("a", func() { undone = false })
 			a.Once = once
 			return explore.World{Goals: never(&undone), Actors: []explore.Actor{a}}, nil
-		}})
+		}
+		_, err := explore.Run(t.Context(), explore.Scenario{Setup: setup, Faults: 1})
 		assert.ErrorIs(t, err, want)
 	}
 }
 
 func TestExploreNamesWhatIsWrongWithAScenario(t *testing.T) {
 	run := func(f func(context.Context, kubernetes.Interface)) explore.Scenario {
-		return of(explore.Actor{Name: "a", Run: func(ctx context.Context, c kubernetes.Interface) error { f(ctx, c); return nil }}, stepper("b", nothing))
+		a := explore.Actor{Name: "a", Run: func(ctx context.Context, c kubernetes.Interface) error {
+			f(ctx, c)
+			return nil
+		}}
+		return of(a, stepper("b", nothing))
 	}
 	step := func(ctx context.Context, name string) { _ = explore.Step(ctx, name, func() error { return nil }) }
 	counter := 0
@@ -140,7 +159,10 @@ func TestExploreNamesWhatIsWrongWithAScenario(t *testing.T) {
 		"panics": {of(stepper("a", func() { panic("boom") })), explore.ErrPanicked},
 		"exits":  {of(stepper("a", runtime.Goexit)), explore.ErrPanicked},
 		"blocks": {run(func(ctx context.Context, _ kubernetes.Interface) { <-ctx.Done() }), explore.ErrBlocked},
-		"varies": {run(func(ctx context.Context, _ kubernetes.Interface) { counter++; step(ctx, fmt.Sprint(counter)) }), explore.ErrNondeterministic},
+		"varies": {run(func(ctx context.Context, _ kubernetes.Interface) {
+			counter++
+			step(ctx, fmt.Sprint(counter))
+		}), explore.ErrNondeterministic},
 		"never rests": {run(func(_ context.Context, c kubernetes.Interface) {
 			fixture.Delete(c.CoreV1().Nodes(), fixture.Node(c, "n").Name)
 		}), explore.ErrViolated},

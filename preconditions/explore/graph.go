@@ -20,7 +20,8 @@ func newGraph() *graph {
 func (g *graph) choices(at state, buffer []choice) []choice {
 	choices := buffer[:0]
 	for i, seen := range at.actors {
-		p, missable := g.prospects[seen], 0
+		p := g.prospects[seen]
+		missable := 0
 		if p.faults&StaleRead != 0 && at.faultsLeft > 0 {
 			missable = g.missable[situation{seen, at.shared}]
 		}

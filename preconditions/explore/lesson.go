@@ -141,7 +141,8 @@ func (l *lesson) record(s *schedule) {
 // newMove returns a choice whose effect is unknown and not asked for, or nil if the actors have
 // finished in a state that is new.
 func (se *search) newMove(s *schedule, l *lesson) (*choice, error) {
-	at, choices := l.states[len(l.states)-1], s.choices()
+	at := l.states[len(l.states)-1]
+	choices := s.choices()
 	if len(choices) == 0 && !se.settled[at.shared] {
 		return nil, nil
 	}

@@ -29,7 +29,8 @@ func (op operation) sum(seed maphash.Seed) uint64 {
 	if op.request == nil {
 		return maphash.String(seed, op.step)
 	}
-	return maphash.Comparable(seed, [3]string{op.request.GetVerb(), op.request.GetResource().Resource, nameIn(op.request)})
+	names := [3]string{op.request.GetVerb(), op.request.GetResource().Resource, nameIn(op.request)}
+	return maphash.Comparable(seed, names)
 }
 
 func (op operation) quoted() string {
@@ -41,7 +42,8 @@ func (op operation) quoted() string {
 
 // Request makes a request one step of the actor.
 func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err error) {
-	s, op := p.schedule, operation{request: action}
+	s := p.schedule
+	op := operation{request: action}
 	if p.inStep.Load() || !p.owns(op) {
 		return s.server.Do(action, nil)
 	}
@@ -53,7 +55,8 @@ func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err 
 	default:
 		obj, err = s.server.Do(action, func() {
 			first := &s.trace[len(s.trace)-1]
-			first.answer, first.choice.fault = errHalfway, 0
+			first.answer = errHalfway
+			first.choice.fault = 0
 			p.see(uint64(c.fault), errHalfway)
 			p.park(operation{request: action, midDelete: true})
 			s.trace[len(s.trace)-1].choice.fault = c.fault
@@ -61,7 +64,8 @@ func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err 
 	}
 	s.trace[len(s.trace)-1].answer = err
 	if c.fault == Fail || c.fault == LoseReply {
-		obj, err = nil, apierrors.NewTimeoutError("injected by the explorer", 0)
+		obj = nil
+		err = apierrors.NewTimeoutError("injected by the explorer", 0)
 	}
 	var sum uint64
 	if obj != nil {
@@ -73,11 +77,12 @@ func (p *process) Request(action clienttesting.Action) (obj runtime.Object, err 
 
 var errHalfway = errors.New("no finalizer holds it")
 
-// Watch refuses a watch. That hides what follows it only in an actor that has no rerun.
+// Watch refuses a watch. That is a warning only for an actor that is not rerun, since a rerun stands for the event.
 func (p *process) Watch(action clienttesting.Action) (watch.Interface, error) {
 	err := errors.New("the explorer serves no watches: a rerun of the actor stands for the event")
 	if op := (operation{request: action}); !p.inStep.Load() && p.owns(op) && p.actor.Once {
-		p.schedule.tally.unsupported = fmt.Sprintf("%s cannot get past the request %s: %v", p.actor.Name, op.quoted(), err)
+		p.schedule.tally.unsupported = fmt.Sprintf("%s cannot get past the request %s: %v",
+			p.actor.Name, op.quoted(), err)
 	}
 	return nil, err
 }
@@ -89,7 +94,8 @@ func (p *process) step(name string, f func() error, answer func() uint64) (err e
 	var learnt uint64
 	if c.fault != Fail {
 		// Whatever f hands the actor follows from the memory, and the server if f uses it, as they are now.
-		line, requests := len(s.trace)-1, s.server.Requests()
+		line := len(s.trace) - 1
+		requests := s.server.Requests()
 		present, _ := s.server.Sums()
 		learnt = s.memory()
 		p.inStep.Store(true)
@@ -119,6 +125,7 @@ func (p *process) step(name string, f func() error, answer func() uint64) (err e
 	return err
 }
 
+// see adds an answer to the hash of those that the actor has had.
 func (p *process) see(sum uint64, err error) {
 	s := p.schedule
 	if err != nil {

@@ -38,14 +38,16 @@ func (s *schedule) start(a *actor) error {
 	}
 	p := &process{schedule: s, actor: a, parked: make(chan struct{}, 1), resume: make(chan choice)}
 	ctx, cancel := context.WithCancel(context.WithValue(s.sight.asActor, processKey{}, p))
-	p.cancel, a.process = cancel, p
+	p.cancel = cancel
+	a.process = p
 	s.sight.running.Store(p)
 	go p.run(ctx)
 	return s.await(a)
 }
 
 func (p *process) run(ctx context.Context) {
-	s, a := p.schedule, p.actor
+	s := p.schedule
+	a := p.actor
 	defer close(p.parked)
 	defer func() {
 		if v := recover(); v != nil {
@@ -75,7 +77,8 @@ var errExited = fmt.Errorf("%w: it exited its goroutine, as t.Fatal does", ErrPa
 func (s *schedule) resume(a *actor, c choice) error {
 	p := a.process
 	if !p.waiting.idle || !p.begun {
-		p.begun, p.line = true, len(s.trace)-1
+		p.begun = true
+		p.line = len(s.trace) - 1
 	}
 	p.faulted = p.faulted || c.fault != 0
 	s.sight.running.Store(p)
@@ -123,7 +126,7 @@ func (s *schedule) await(a *actor) error {
 	return s.start(a)
 }
 
-// endPass forgets what the actor has seen, if World.State vouches for all that is left of it.
+// endPass forgets what the actor has seen, if World.State describes all that it still remembers.
 // The next pass starts from that memory, and may keep some of it in variables of its own.
 func (s *schedule) endPass(a *actor, how Fault) {
 	s.described = 0

@@ -40,7 +40,10 @@ func TestExploreFindsEachOrderOfActorsThatLeaveNoTrace(t *testing.T) {
 }
 
 func create(name string) explore.Actor {
-	return explore.Actor{Name: name, Once: true, Run: func(_ context.Context, c kubernetes.Interface) error { fixture.Node(c, name); return nil }}
+	return explore.Actor{Name: name, Once: true, Run: func(_ context.Context, c kubernetes.Interface) error {
+		fixture.Node(c, name)
+		return nil
+	}}
 }
 
 func exists(c kubernetes.Interface, name string) bool {
@@ -52,43 +55,56 @@ func TestExploreSeesThroughMemory(t *testing.T) {
 	for name, world := range map[string]func(admin kubernetes.Interface, bad *bool) explore.World{
 		"a pass moves memory into a variable": func(_ kubernetes.Interface, bad *bool) explore.World {
 			pending := false
-			return explore.World{State: func() string { return fmt.Sprint(pending, *bad) }, Actors: []explore.Actor{create("x"), {
-				Name: "a", Once: true, Runs: 2, Run: func(_ context.Context, c kubernetes.Interface) error {
-					todo := pending
-					pending = false
-					if found := exists(c, "x"); todo {
-						*bad = found
-					} else {
-						pending = !found
-					}
-					return nil
-				},
-			}}}
+			run := func(_ context.Context, c kubernetes.Interface) error {
+				todo := pending
+				pending = false
+				found := exists(c, "x")
+				if todo {
+					*bad = found
+				} else {
+					pending = !found
+				}
+				return nil
+			}
+			return explore.World{
+				Actors: []explore.Actor{create("x"), {Name: "a", Once: true, Runs: 2, Run: run}},
+				State:  func() string { return fmt.Sprint(pending, *bad) },
+			}
 		},
 		"an invariant remembers an order": func(admin kubernetes.Interface, bad *bool) explore.World {
-			return explore.World{Actors: []explore.Actor{create("a"), create("b")}, Invariants: []func() error{func() error {
+			remember := func() error {
 				*bad = *bad || exists(admin, "b") && !exists(admin, "a")
 				return nil
-			}}}
+			}
+			actors := []explore.Actor{create("a"), create("b")}
+			return explore.World{Actors: actors, Invariants: []func() error{remember}}
 		},
 		"a crash follows the last step": func(_ kubernetes.Interface, bad *bool) explore.World {
 			published := false
-			return explore.World{Actors: []explore.Actor{{Name: "a", OnCrash: func() { *bad = published }, Run: stepper("", func() { published = true }).Run}}}
+			publish := stepper("", func() { published = true }).Run
+			onCrash := func() { *bad = published }
+			return explore.World{Actors: []explore.Actor{{Name: "a", Run: publish, OnCrash: onCrash}}}
 		},
 		"a step makes a request": func(_ kubernetes.Interface, bad *bool) explore.World {
-			return explore.World{State: func() string { return fmt.Sprint(*bad) }, Actors: []explore.Actor{create("x"), {
-				Name: "a", Once: true, Run: func(ctx context.Context, c kubernetes.Interface) error {
-					return explore.Step(ctx, "look", func() error { *bad = !exists(c, "x"); return nil })
-				},
-			}}}
+			run := func(ctx context.Context, c kubernetes.Interface) error {
+				return explore.Step(ctx, "look", func() error {
+					*bad = !exists(c, "x")
+					return nil
+				})
+			}
+			return explore.World{
+				Actors: []explore.Actor{create("x"), {Name: "a", Once: true, Run: run}},
+				State:  func() string { return fmt.Sprint(*bad) },
+			}
 		},
 	} {
-		_, err := explore.Run(t.Context(), explore.Scenario{Faults: 1, Kinds: explore.Crash, Setup: func(api *fakeapi.Server) (explore.World, error) {
+		setup := func(api *fakeapi.Server) (explore.World, error) {
 			bad := false
 			w := world(api.Client(), &bad)
 			w.Goals = never(&bad)
 			return w, nil
-		}})
+		}
+		_, err := explore.Run(t.Context(), explore.Scenario{Setup: setup, Faults: 1, Kinds: explore.Crash})
 		assert.ErrorIs(t, err, explore.ErrViolated, name)
 	}
 }
@@ -114,7 +130,7 @@ func learner(fatal string, learn func(context.Context, kubernetes.Interface) str
 // The second page is from the moment of the first, so it depends on more than the objects as they are now.
 func TestExploreSeesAWriteBetweenTwoPages(t *testing.T) {
 	for _, fatal := range []string{"bx", "by"} {
-		_, err := explore.Run(t.Context(), learner(fatal, func(ctx context.Context, c kubernetes.Interface) (names string) {
+		listInPages := func(ctx context.Context, c kubernetes.Interface) (names string) {
 			first := fixture.Must(c.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 1}))
 			if !exists(c, "x") || !exists(c, "y") {
 				return ""
@@ -124,7 +140,8 @@ func TestExploreSeesAWriteBetweenTwoPages(t *testing.T) {
 				names += node.Name
 			}
 			return names
-		}))
+		}
+		_, err := explore.Run(t.Context(), learner(fatal, listInPages))
 
 		assert.ErrorIs(t, err, explore.ErrViolated, fatal)
 	}
@@ -148,7 +165,8 @@ func TestExploreSeesWhatAStepReadFromTheServer(t *testing.T) {
 func TestExploreSeesALeakInEveryPassWithoutState(t *testing.T) {
 	for _, kind := range []string{"invariant", "goal"} {
 		_, err := explore.Run(t.Context(), explore.Scenario{Setup: func(*fakeapi.Server) (explore.World, error) {
-			disks, tooMany := 0, false
+			disks := 0
+			tooMany := false
 			leaky := stepper("leaky", func() {
 				disks++
 				tooMany = disks > 5

@@ -103,7 +103,8 @@ func (e *explorer) confirm(choices []choice, trace []string, verdict error) erro
 
 func (e *explorer) replay(choices []choice) (*schedule, error) {
 	return e.players[0].play(nil, func(s *schedule) (*choice, error) {
-		switch step, possible := len(s.taken), s.choices(); {
+		step := len(s.taken)
+		switch possible := s.choices(); {
 		case step >= len(choices) && len(possible) == 0:
 			return nil, nil
 		case step >= len(choices):

@@ -111,10 +111,15 @@ func Call[T comparable](ctx context.Context, name string, f func() (T, error)) (
 		return f()
 	}
 	var result, answered T
-	err := p.step(name, func() (err error) { result, err = f(); return err }, func() uint64 {
+	run := func() (err error) {
+		result, err = f()
+		return err
+	}
+	answer := func() uint64 {
 		answered = result
 		return maphash.Comparable(p.schedule.seed, result)
-	})
+	}
+	err := p.step(name, run, answer)
 	return answered, err
 }
 

@@ -78,7 +78,8 @@ func (pl *player) play(known []knownStep, pick picker) (s *schedule, err error) 
 func (s *schedule) play(known []knownStep, pick picker) (err error) {
 	s.retracing.Store(known != nil)
 	defer s.retracing.Store(false)
-	if s.world, err = s.Setup((*fakeapi.Server)(s.server)); err != nil {
+	s.world, err = s.Setup((*fakeapi.Server)(s.server))
+	if err != nil {
 		return err
 	}
 	if err := s.world.check(); err != nil {
@@ -135,7 +136,7 @@ type knownStep struct {
 }
 
 // retrace takes the steps without asking again what is known: whether the invariants hold, and what
-// World.State is. After the last it asks, so that a schedule that has gone astray shows.
+// World.State is. After the last it asks, which reveals a scenario that is not deterministic.
 func (s *schedule) retrace(steps []knownStep) error {
 	defer s.retracing.Store(false)
 	for i, step := range steps {
@@ -147,7 +148,8 @@ func (s *schedule) retrace(steps []knownStep) error {
 			return err
 		}
 		if step.onlyChecked && i < len(steps)-1 {
-			s.described, s.checked = step.memory, 0
+			s.described = step.memory
+			s.checked = 0
 		} else if err := s.checkInvariants(); err != nil {
 			return err
 		}
@@ -183,7 +185,8 @@ func (s *schedule) checkInvariants() error {
 	present, _ := s.server.Sums()
 	if s.world.State == nil {
 		if present != s.checked {
-			s.checked, s.stepOrder = present, apiserver.Mix(s.stepOrder, present)
+			s.checked = present
+			s.stepOrder = apiserver.Mix(s.stepOrder, present)
 		}
 		return checkAll("invariant", s.world.Invariants)
 	}
@@ -195,7 +198,8 @@ func (s *schedule) checkInvariants() error {
 	if err := checkAll("invariant", s.world.Invariants); err != nil {
 		return err
 	}
-	s.checked, s.described = 0, 0
+	s.checked = 0
+	s.described = 0
 	if s.memory() == before {
 		s.checked = now
 	}

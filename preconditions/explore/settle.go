@@ -17,7 +17,8 @@ const maxRounds = 20
 func (s *schedule) settle() error {
 	s.settling = true
 	blind := s.world.State == nil && slices.ContainsFunc(s.actors, func(a actor) bool { return !a.Once })
-	start, atRest := 0, false
+	start := 0
+	atRest := false
 	for range maxRounds {
 		before := s.snapshot(s.trace[start:])
 		start = len(s.trace)
@@ -34,7 +35,7 @@ func (s *schedule) settle() error {
 		step := slices.IndexFunc(round, func(e entry) bool { return e.request == nil })
 		err := checkAll("goal", s.world.Goals)
 		if !blind || err != nil && step < 0 && s.restSteps == 0 {
-			s.trace = s.trace[:start] // the round adds nothing to the story
+			s.trace = s.trace[:start] // the round changed nothing, so the trace leaves it out
 		}
 		if !blind || err != nil {
 			return err

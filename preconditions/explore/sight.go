@@ -17,11 +17,12 @@ const (
 	useOwnClient  = "use the client that this pass of Run was given, or make the request inside a Step"
 	useOwnContext = "pass it the context that this pass of Run was given, or one derived from that"
 	useNoRoutine  = "make that goroutine an Actor of its own, or start it and wait for it inside one Step"
-	useNoInformer = "make it an Actor; in place of an informer use CachedConfig, and of an event broadcaster a FakeRecorder"
+	useNoInformer = "make it an Actor; in place of an informer use CachedConfig, " +
+		"and of an event broadcaster a FakeRecorder"
 )
 
-// A sight notices what goes on behind one player's back. Such a request or step is carried out, so
-// that its caller does not hang, and the search then ends with the refusal.
+// A sight notices the requests and steps that bypass one player's scheduling. Each is carried out, so
+// that its caller does not hang, and the search then ends with ErrUnseen.
 type sight struct {
 	// Every goroutine that Setup or an actor starts inherits one of these profiler labels.
 	label, actorLabel string
@@ -32,7 +33,7 @@ type sight struct {
 	closed  atomic.Bool
 }
 
-// sights holds the open ones. It is how a Step with a foreign context finds its explorer.
+// sights holds every sight that is open. It is how a Step with another context finds its explorer.
 var sights struct {
 	open sync.Map
 	size atomic.Int64
@@ -103,20 +104,26 @@ func (p *process) owns(op operation) bool {
 	if running && s.retracing.Load() {
 		return true
 	}
-	what, remedy := "context for the step ", useOwnContext
+	what := "context for the step "
+	remedy := useOwnContext
 	if op.request != nil {
-		what, remedy = "client for the request ", useOwnClient
+		what = "client for the request "
+		remedy = useOwnClient
 	}
+	var cause string
 	switch role := roleOfCaller(); {
 	case role == actorRole && running:
 		return true
 	case role == otherRole:
-		s.sight.refuse(fmt.Sprintf("a goroutine that %s started used its %s%s", p.actor.Name, what, op.quoted()), useNoRoutine)
+		cause = "a goroutine that " + p.actor.Name + " started used its "
+		remedy = useNoRoutine
 	case role == explorerRole && op.request != nil:
-		s.sight.refuse(fmt.Sprintf("a check or a hook used %s's %s%s", p.actor.Name, what, op.quoted()), "use a client of Setup")
+		cause = "a check or a hook used " + p.actor.Name + "'s "
+		remedy = "use a client of Setup"
 	default:
-		s.sight.refuse(fmt.Sprintf("code outside a pass of %s used its %s%s", p.actor.Name, what, op.quoted()), remedy)
+		cause = "code outside a pass of " + p.actor.Name + " used its "
 	}
+	s.sight.refuse(cause+what+op.quoted(), remedy)
 	return false
 }
 
@@ -130,7 +137,8 @@ func checkForeignContext(op operation) {
 	if role == explorerRole || role == stepRole {
 		return
 	}
-	own, what := ownStack(), op.quoted()
+	own := ownStack()
+	what := op.quoted()
 	for key := range sights.open.Range {
 		switch s := key.(*sight); {
 		case hasLabel(own, s.actorLabel) && role == actorRole:
@@ -150,7 +158,8 @@ func hasLabel(stack, value string) bool {
 // runningStack returns the stack of the actor that is not waiting for its turn.
 func (s *sight) runningStack() string {
 	for _, stack := range allStacks() {
-		if hasLabel(stack, s.actorLabel) && strings.Contains(stack, "explore.asActor") && !strings.Contains(stack, "(*process).park") {
+		inActor := hasLabel(stack, s.actorLabel) && strings.Contains(stack, "explore.asActor")
+		if inActor && !strings.Contains(stack, "(*process).park") {
 			return stack
 		}
 	}
@@ -161,7 +170,8 @@ func (s *sight) runningStack() string {
 func awaitGoroutines(patience time.Duration, players []*player) error {
 	start := time.Now()
 	for pause := 50 * time.Microsecond; ; pause *= 2 {
-		stacks, left := allStacks(), ""
+		stacks := allStacks()
+		left := ""
 		for _, pl := range players {
 			if err := pl.sight.err(); err != nil {
 				return err
@@ -176,7 +186,8 @@ func awaitGoroutines(patience time.Duration, players []*player) error {
 		case left == "":
 			return nil
 		case time.Since(start) >= patience:
-			return fmt.Errorf("%w: a goroutine that an actor started outlives its pass: %s\n%s", ErrUnseen, useNoRoutine, left)
+			return fmt.Errorf("%w: a goroutine that an actor started outlives its pass: %s\n%s",
+				ErrUnseen, useNoRoutine, left)
 		}
 		time.Sleep(min(pause, patience/10))
 	}

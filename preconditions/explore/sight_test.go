@@ -43,7 +43,10 @@ func twoActors(do func(pass)) explore.Scenario {
 }
 
 func step(ctx context.Context, f func()) {
-	_ = explore.Step(ctx, "save", func() error { f(); return nil })
+	_ = explore.Step(ctx, "save", func() error {
+		f()
+		return nil
+	})
 }
 
 func aside(f func()) {
@@ -59,8 +62,9 @@ func TestExploreRefusesWhatItCannotSee(t *testing.T) {
 		want string
 	}{
 		"Setup's client": {
-			do:   func(p pass) { exists(p.setup, "x") },
-			want: `a went through Setup's client or Server for the request "get nodes x": use the client that this pass`,
+			do: func(p pass) { exists(p.setup, "x") },
+			want: `a went through Setup's client or Server for the request "get nodes x": ` +
+				"use the client that this pass",
 		},
 		"Setup's config": {
 			do:   func(p pass) { exists(kubernetes.NewForConfigOrDie(p.api.Config()), "x") },
@@ -81,7 +85,8 @@ func TestExploreRefusesWhatItCannotSee(t *testing.T) {
 		"Setup's client, in one order only": {
 			do: func(p pass) {
 				found := exists(p.client, "x")
-				_, err := p.client.CoreV1().Nodes().Create(p.ctx, &corev1.Node{ObjectMeta: fixture.Named("x")}, metav1.CreateOptions{})
+				node := &corev1.Node{ObjectMeta: fixture.Named("x")}
+				_, err := p.client.CoreV1().Nodes().Create(p.ctx, node, metav1.CreateOptions{})
 				if !found && err != nil {
 					exists(p.setup, "x")
 				}
@@ -101,8 +106,9 @@ func TestExploreRefusesWhatItCannotSee(t *testing.T) {
 			want: `a gave "explore.Config" a context that is not its own`,
 		},
 		"a goroutine's request": {
-			do:   func(p pass) { aside(func() { exists(p.client, "x") }) },
-			want: `a goroutine that a started used its client for the request "get nodes x": make that goroutine an Actor`,
+			do: func(p pass) { aside(func() { exists(p.client, "x") }) },
+			want: `a goroutine that a started used its client for the request "get nodes x": ` +
+				"make that goroutine an Actor",
 		},
 		"a goroutine's step": {
 			do:   func(p pass) { aside(func() { step(p.ctx, nothing) }) },
@@ -155,8 +161,12 @@ func TestExploreRefusesAGoroutineThatOutlivesItsPass(t *testing.T) {
 // An informer that Setup starts is such a goroutine.
 func TestExploreRefusesAGoroutineOfSetup(t *testing.T) {
 	for want, act := range map[string]func(*fakeapi.Server){
-		`made the request "get nodes x": make it an Actor`: func(api *fakeapi.Server) { exists(api.Client(), "x") },
-		`reached "save": make it an Actor`:                 func(*fakeapi.Server) { step(context.Background(), nothing) },
+		`made the request "get nodes x": make it an Actor`: func(api *fakeapi.Server) {
+			exists(api.Client(), "x")
+		},
+		`reached "save": make it an Actor`: func(*fakeapi.Server) {
+			step(context.Background(), nothing)
+		},
 	} {
 		_, err := explore.Run(t.Context(), explore.Scenario{Setup: func(api *fakeapi.Server) (explore.World, error) {
 			aside(func() { act(api) })
@@ -179,13 +189,14 @@ func TestExploreRefusesTheClientOfAnotherPass(t *testing.T) {
 	} {
 		_, err := explore.Run(t.Context(), explore.Scenario{Setup: func(*fakeapi.Server) (explore.World, error) {
 			var kept kubernetes.Interface
-			return explore.World{Goals: holds(), Actors: actors(func(ctx context.Context, _ kubernetes.Interface) error {
+			run := func(ctx context.Context, _ kubernetes.Interface) error {
 				if kept == nil {
 					kept = kubernetes.NewForConfigOrDie(explore.Config(ctx))
 				}
 				_, err := kept.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 				return err
-			})}, nil
+			}
+			return explore.World{Goals: holds(), Actors: actors(run)}, nil
 		}})
 
 		require.ErrorIs(t, err, explore.ErrUnseen, name)
@@ -200,10 +211,18 @@ func TestExploreTakesEachRemedy(t *testing.T) {
 			defer cancel()
 			step(ctx, nothing)
 		},
-		"Setup's client inside a Step": func(p pass) { step(p.ctx, func() { exists(p.setup, "x") }) },
-		"a goroutine inside a Step":    func(p pass) { step(p.ctx, func() { aside(func() { exists(p.client, "x") }) }) },
-		"any context inside a Step":    func(p pass) { step(p.ctx, func() { step(context.Background(), nothing) }) },
-		"the actor's config":           func(p pass) { exists(kubernetes.NewForConfigOrDie(explore.Config(p.ctx)), "x") },
+		"Setup's client inside a Step": func(p pass) {
+			step(p.ctx, func() { exists(p.setup, "x") })
+		},
+		"a goroutine inside a Step": func(p pass) {
+			step(p.ctx, func() { aside(func() { exists(p.client, "x") }) })
+		},
+		"any context inside a Step": func(p pass) {
+			step(p.ctx, func() { step(context.Background(), nothing) })
+		},
+		"the actor's config": func(p pass) {
+			exists(kubernetes.NewForConfigOrDie(explore.Config(p.ctx)), "x")
+		},
 	} {
 		result, err := explore.Run(t.Context(), twoActors(do))
 
@@ -239,10 +258,10 @@ func TestExploreConfigOutsideAnActorServesNothing(t *testing.T) {
 func TestExploreOnlyACachedConfigReadsStale(t *testing.T) {
 	for cached, want := range map[bool]error{false: nil, true: explore.ErrViolated} {
 		for _, verb := range []string{"get", "list"} {
-			_, err := explore.Run(t.Context(), explore.Scenario{Faults: 1, Kinds: explore.StaleRead, Setup: func(api *fakeapi.Server) (explore.World, error) {
+			setup := func(api *fakeapi.Server) (explore.World, error) {
 				fixture.Node(api.Client(), "x")
 				missed := false
-				return explore.World{Goals: never(&missed), Actors: []explore.Actor{{Name: "a", Once: true, Run: func(ctx context.Context, _ kubernetes.Interface) error {
+				run := func(ctx context.Context, _ kubernetes.Interface) error {
 					config := explore.Config(ctx)
 					if cached {
 						config = explore.CachedConfig(ctx)
@@ -254,8 +273,11 @@ func TestExploreOnlyACachedConfigReadsStale(t *testing.T) {
 						missed = len(fixture.Must(client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})).Items) == 0
 					}
 					return nil
-				}}}}, nil
-			}})
+				}
+				actors := []explore.Actor{{Name: "a", Once: true, Run: run}}
+				return explore.World{Goals: never(&missed), Actors: actors}, nil
+			}
+			_, err := explore.Run(t.Context(), explore.Scenario{Setup: setup, Faults: 1, Kinds: explore.StaleRead})
 
 			assert.ErrorIs(t, err, want, fmt.Sprint(verb, ", cached: ", cached))
 		}

@@ -75,13 +75,16 @@ func (s *schedule) state() state {
 
 // effect returns that of the last step, which has led from before to now.
 func (s *schedule) effect(before, now state) effect {
-	e := effect{actor: now.actors[s.taken[len(s.taken)-1].actor], shared: now.shared, addsToPast: before.past ^ now.past}
+	last := s.taken[len(s.taken)-1]
+	e := effect{actor: now.actors[last.actor], shared: now.shared, addsToPast: before.past ^ now.past}
 	if s.world.State != nil && s.checked != 0 {
-		e.memory, e.onlyChecked = s.memory(), true
+		e.memory = s.memory()
+		e.onlyChecked = true
 	}
 	return e
 }
 
+// memory returns a hash of all the state outside the server.
 func (s *schedule) memory() uint64 {
 	if s.world.State == nil {
 		return s.stepOrder

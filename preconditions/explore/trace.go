@@ -33,7 +33,9 @@ func (s *schedule) words() []string {
 }
 
 func (e entry) String() string {
-	who, what, answer := e.actor, e.step, describeAnswer(e.answer)
+	who := e.actor
+	what := e.step
+	answer := describeAnswer(e.answer)
 	if e.rerun {
 		who += " (rerun)"
 	}
@@ -84,7 +86,8 @@ func describeRequest(action clienttesting.Action) string {
 			break
 		}
 		fields := changedFields(patch, 2)
-		changes := slices.DeleteFunc(slices.Clone(fields), func(f string) bool { return f == "uid" || f == "resourceVersion" })
+		isPrecondition := func(f string) bool { return f == "uid" || f == "resourceVersion" }
+		changes := slices.DeleteFunc(slices.Clone(fields), isPrecondition)
 		text += " (" + cmp.Or(strings.Join(changes, ", "), "no change") + ")"
 		if slices.Contains(fields, "resourceVersion") {
 			text += " if unchanged"

@@ -58,14 +58,16 @@ func (t *tally) warnings() string {
 	}
 	for _, a := range t.actors {
 		if !a.succeeded && a.failed != nil {
-			lines = append(lines, fmt.Sprintf("%s returns an error from every pass; return nil if it is meant to: %v", a.name, a.failed))
+			const format = "%s returns an error from every pass; return nil if it is meant to: %v"
+			lines = append(lines, fmt.Sprintf(format, a.name, a.failed))
 		}
 	}
 	if !t.wrote {
 		lines = append(lines, "no actor ever changes an object or World.State")
 	}
 	if t.blindStep != "" {
-		lines = append(lines, t.blindStep+" in every rerun; set World.State, so that the explorer can tell whether that changes anything")
+		const remedy = "set World.State, so that the explorer can tell whether that changes anything"
+		lines = append(lines, t.blindStep+" in every rerun; "+remedy)
 	}
 	return strings.Join(lines, "\n")
 }

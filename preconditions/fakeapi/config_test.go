@@ -100,8 +100,10 @@ func TestACancelledRequestWritesNothing(t *testing.T) {
 }
 
 func TestWhatIsNotModelledIsRefusedThroughAConfig(t *testing.T) {
-	ctx, named := t.Context(), metav1.ObjectMeta{Namespace: "ns", Name: "x"}
-	api, pod := fakeapi.New(), &corev1.Pod{ObjectMeta: named}
+	ctx := t.Context()
+	named := metav1.ObjectMeta{Namespace: "ns", Name: "x"}
+	api := fakeapi.New()
+	pod := &corev1.Pod{ObjectMeta: named}
 	require.NoError(t, api.Add(pod, &eventsv1.Event{ObjectMeta: named}))
 	client := kubernetes.NewForConfigOrDie(api.Config())
 	pods := client.CoreV1().Pods("ns")
@@ -110,14 +112,17 @@ func TestWhatIsNotModelledIsRefusedThroughAConfig(t *testing.T) {
 	}
 
 	for what, err := range map[string]error{
-		"server-side apply":               patch(types.ApplyPatchType, metav1.PatchOptions{FieldManager: "m"}),
-		"dry runs":                        patch(types.MergePatchType, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}),
-		"strict field validation":         patch(types.MergePatchType, metav1.PatchOptions{FieldValidation: metav1.FieldValidationStrict}),
-		"the subresource eviction":        pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: named}),
-		"the verb delete-collection":      pods.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
-		"selecting pods by status.podIP":  fixture.ErrorOf(pods.List(ctx, metav1.ListOptions{FieldSelector: "status.podIP=x"})),
-		"apps/v1/daemonsets until Define": fixture.ErrorOf(client.AppsV1().DaemonSets("ns").Get(ctx, "x", metav1.GetOptions{})),
-		"reading Events":                  fixture.ErrorOf(client.CoreV1().Events("ns").List(ctx, metav1.ListOptions{})),
+		"server-side apply": patch(types.ApplyPatchType, metav1.PatchOptions{FieldManager: "m"}),
+		"dry runs":          patch(types.MergePatchType, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}),
+		"strict field validation": patch(types.MergePatchType,
+			metav1.PatchOptions{FieldValidation: metav1.FieldValidationStrict}),
+		"the subresource eviction":   pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: named}),
+		"the verb delete-collection": pods.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
+		"selecting pods by status.podIP": fixture.ErrorOf(
+			pods.List(ctx, metav1.ListOptions{FieldSelector: "status.podIP=x"})),
+		"apps/v1/daemonsets until Define": fixture.ErrorOf(
+			client.AppsV1().DaemonSets("ns").Get(ctx, "x", metav1.GetOptions{})),
+		"reading Events": fixture.ErrorOf(client.CoreV1().Events("ns").List(ctx, metav1.ListOptions{})),
 	} {
 		assert.ErrorContains(t, err, "fakeapi does not support "+what)
 	}
@@ -129,7 +134,8 @@ func TestDefineServesAnotherBuiltInKind(t *testing.T) {
 	require.NoError(t, api.Define(fakeapi.Kind{GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Namespace")}))
 	namespaces := kubernetes.NewForConfigOrDie(api.Config()).CoreV1().Namespaces()
 
-	created := fixture.Must(namespaces.Create(t.Context(), &corev1.Namespace{ObjectMeta: fixture.Named("ns")}, metav1.CreateOptions{}))
+	namespace := &corev1.Namespace{ObjectMeta: fixture.Named("ns")}
+	created := fixture.Must(namespaces.Create(t.Context(), namespace, metav1.CreateOptions{}))
 	created.Status.Phase = corev1.NamespaceActive
 	fixture.Must(namespaces.UpdateStatus(t.Context(), created, metav1.UpdateOptions{}))
 

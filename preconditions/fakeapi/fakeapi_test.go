@@ -80,7 +80,9 @@ func TestWhatIsNotModelledIsRefused(t *testing.T) {
 	for _, err := range []error{
 		applyErr,
 		nodes.Delete(t.Context(), "node", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}),
-		nodes.Delete(t.Context(), "node", metav1.DeleteOptions{PropagationPolicy: ptr.To(metav1.DeletePropagationOrphan)}),
+		nodes.Delete(t.Context(), "node", metav1.DeleteOptions{
+			PropagationPolicy: ptr.To(metav1.DeletePropagationOrphan),
+		}),
 		nodes.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}),
 	} {
 		assert.ErrorContains(t, err, "support")
@@ -89,7 +91,8 @@ func TestWhatIsNotModelledIsRefused(t *testing.T) {
 }
 
 func TestTheClientsetListsEveryKind(t *testing.T) {
-	client, listed := reflect.ValueOf(fakeapi.New().Client()), 0
+	client := reflect.ValueOf(fakeapi.New().Client())
+	listed := 0
 	groups := reflect.TypeFor[kubernetes.Interface]()
 	for i := range groups.NumMethod() {
 		if groups.Method(i).Name == "Discovery" {

@@ -40,12 +40,17 @@ func TestNewClientsetGivesItsArgumentsWhatAGuardedWriteNeeds(t *testing.T) {
 // Existing tests are full of objects that no server would have accepted.
 func TestAddStoresAnObjectAsItIs(t *testing.T) {
 	va := &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: "Not_Valid", Finalizers: []string{"bare"}, DeletionTimestamp: ptr.To(metav1.Now())},
-		Status:     storagev1.VolumeAttachmentStatus{Attached: true},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:              "Not_Valid",
+			Finalizers:        []string{"bare"},
+			DeletionTimestamp: ptr.To(metav1.Now()),
+		},
+		Status: storagev1.VolumeAttachmentStatus{Attached: true},
 	}
 	vas := fakeapi.NewClientset(t, va).StorageV1().VolumeAttachments()
 	patch := func(text string) error {
-		return fixture.ErrorOf(vas.Patch(t.Context(), va.Name, types.MergePatchType, []byte(text), metav1.PatchOptions{}))
+		_, err := vas.Patch(t.Context(), va.Name, types.MergePatchType, []byte(text), metav1.PatchOptions{})
+		return err
 	}
 
 	assert.True(t, fixture.Get(vas, va.Name).Status.Attached)
