@@ -45,7 +45,7 @@ func BeginAttach(ctx context.Context, vas preconditions.Patcher[*storagev1.Volum
 	}
 	recorded := RecordedNodeID(va)
 	if wanted(va) && recorded != "" && nodeID != "" && recorded != nodeID {
-		return nil, fmt.Errorf("attach %s to %q: it still owes an unpublish from %q",
+		return nil, fmt.Errorf("attach %s to %q: it still needs an unpublish from %q",
 			object.Describe(va), nodeID, recorded)
 	}
 	return beginPublish(ctx, vas, va, nodeID, nil)

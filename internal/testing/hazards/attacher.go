@@ -138,7 +138,7 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Err = errTimeout
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("DeadlineExceeded"))
 		r.Register("m2")
-		fails(t, fixture.ErrorOf(attach.BeginAttach(ctx, vas, r.VA(), "m2")), saying(`owes an unpublish from "m1"`))
+		fails(t, fixture.ErrorOf(attach.BeginAttach(ctx, vas, r.VA(), "m2")), saying(`needs an unpublish from "m1"`))
 
 		r.Err = nil
 		r.Refuse["unpublish m1"] = errTimeout
