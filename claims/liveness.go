@@ -54,6 +54,8 @@ func VolumeAttachmentGone(vas preconditions.Getter[*storagev1.VolumeAttachment])
 //
 // The kubelet also lists a volume that a new Pod is waiting for. So give Pods that may follow each
 // other on a node the mode [SingleNode]: with [SingleWriter], each would wait for the other.
+// For the same reason, a Pod on a machine that has taken the Node's name keeps the earlier machine's claim.
+// If your machines reuse names, return false first when the CSINode has the node ID of another machine.
 //
 // RBAC: get on nodes.
 func VolumeInUse(nodes preconditions.Getter[*corev1.Node], driver string) func(context.Context, string, Claim) (bool, error) {

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/csistate/csistate/claims"
@@ -22,10 +24,25 @@ func (p *plugin) newLedger(o *sidecar.Options) (*claims.Ledger, error) {
 		Timeout: o.Timeout,
 		Term:    o.Term,
 		Gone:    claims.VolumeAttachmentGone(p.client.StorageV1().VolumeAttachments()),
-		InUse:   claims.VolumeInUse(p.client.CoreV1().Nodes(), driverName),
+		InUse:   p.inUse,
 		ControllerUnpublish: func(ctx context.Context, volume string, c claims.Claim) error {
 			return p.send(ctx, backend.Call{Op: backend.Unpublish, Volume: volume, NodeID: c.NodeID})
 		},
 		Observe: func(outcome claims.Outcome) { klog.V(2).Info(outcome) },
 	}, claims.Schedule{RetryStart: o.RetryStart, RetryMax: o.RetryMax, Sweep: o.Resync})
+}
+
+// inUse is [claims.VolumeInUse], unless another machine has taken the Node's name. The Node then lists the
+// volume for a Pod that waits on the new machine, and would keep the old machine's claim for ever.
+func (p *plugin) inUse(ctx context.Context, volume string, claim claims.Claim) (bool, error) {
+	csiNode, err := p.client.StorageV1().CSINodes().Get(ctx, claim.Node, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return true, err
+	}
+	for _, driver := range csiNode.Spec.Drivers {
+		if driver.Name == driverName && machineOf(driver.NodeID) != claim.NodeID {
+			return false, nil
+		}
+	}
+	return claims.VolumeInUse(p.client.CoreV1().Nodes(), driverName)(ctx, volume, claim)
 }

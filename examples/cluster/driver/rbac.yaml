@@ -11,7 +11,7 @@ metadata:
   name: csi-driver
 rules:
   - apiGroups: ["storage.k8s.io"]
-    resources: [volumeattachments]
+    resources: [csinodes, volumeattachments]
     verbs: [get]
   - apiGroups: [""]
     resources: [nodes]
