@@ -30,17 +30,23 @@ func (s *sink) Patch(_ context.Context, _ string, _ types.PatchType, data []byte
 	return s.reply, nil
 }
 
-// BenchmarkPatch builds the guarded status patch that begins an expansion. The claim is one that
+// BenchmarkPatch builds the guarded status patch that begins an expansion. The PVC is one that
 // kube-apiserver 1.34.3 returned, managedFields and all. Only the transition pays for planning and
 // editing; the others are handed the edited copy.
 func BenchmarkPatch(b *testing.B) {
 	old := &corev1.PersistentVolumeClaim{}
 	require.NoError(b, json.Unmarshal(fixture.Must(os.ReadFile("testdata/claim.json")), old))
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: old.Spec.VolumeName, UID: "uid", ResourceVersion: "1"}, Spec: fixture.VolumeSpec("disk")}
+	pv := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: old.Spec.VolumeName, UID: "uid", ResourceVersion: "1"},
+		Spec:       fixture.VolumeSpec("disk"),
+	}
 	pv.Spec.ClaimRef = &corev1.ObjectReference{UID: old.UID}
 	reply := old.DeepCopy()
-	reply.Status.Conditions = []corev1.PersistentVolumeClaimCondition{{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue}}
-	ctx, pvcs := b.Context(), &sink{reply: reply}
+	reply.Status.Conditions = []corev1.PersistentVolumeClaimCondition{
+		{Type: corev1.PersistentVolumeClaimResizing, Status: corev1.ConditionTrue},
+	}
+	ctx := b.Context()
+	pvcs := &sink{reply: reply}
 	fixture.Must(resize.BeginExpansion(ctx, pvcs, nil, old, pv, false))
 	updated := old.DeepCopy()
 	require.NoError(b, json.Unmarshal(pvcs.patch, updated))
@@ -65,7 +71,8 @@ func BenchmarkPatch(b *testing.B) {
 		unversioned := old.DeepCopy()
 		unversioned.ResourceVersion = "" // so that the patch carries it
 		for b.Loop() {
-			fixture.Must(strategicpatch.CreateTwoWayMergePatch(fixture.Must(json.Marshal(unversioned)), fixture.Must(json.Marshal(updated)), old))
+			before, after := fixture.Must(json.Marshal(unversioned)), fixture.Must(json.Marshal(updated))
+			fixture.Must(strategicpatch.CreateTwoWayMergePatch(before, after, old))
 		}
 	})
 }

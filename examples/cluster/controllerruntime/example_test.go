@@ -33,7 +33,8 @@ func remove(ctx context.Context, c client.Client, obj client.Object) error {
 
 func Example() {
 	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "data", UID: "5f2c"}}
-	ctx, c := context.Background(), fake.NewClientBuilder().WithObjects(pvc).WithStatusSubresource(pvc).Build()
+	ctx := context.Background()
+	c := fake.NewClientBuilder().WithObjects(pvc).WithStatusSubresource(pvc).Build()
 	_ = c.Get(ctx, client.ObjectKeyFromObject(pvc), pvc)
 
 	bound := pvc.DeepCopy()

@@ -103,7 +103,8 @@ func (m maker) value(depth int) json.RawMessage {
 	if depth > 0 && m.IntN(2) == 0 {
 		return m.object(depth - 1)
 	}
-	return json.RawMessage(oneOf(m, `1`, `"1"`, `"<\"é>"`, `false`, `[]`, `[{"a":1}]`, `9007199254740993`, `9007199254740992`))
+	const big, bigger = `9007199254740992`, `9007199254740993` // equal as float64
+	return json.RawMessage(oneOf(m, `1`, `"1"`, `"<\"é>"`, `false`, `[]`, `[{"a":1}]`, bigger, big))
 }
 
 func (m maker) object(depth int) json.RawMessage {
@@ -115,13 +116,20 @@ func (m maker) object(depth int) json.RawMessage {
 }
 
 func (m maker) meta() metav1.ObjectMeta {
-	labels := oneOf(m, map[string]string{"a": "1"}, map[string]string{"a": "2", "b": "1"})
-	return metav1.ObjectMeta{Name: "name", UID: "uid", ResourceVersion: "7", Labels: labels, Finalizers: oneOf(m, nil, []string{"a/b"})}
+	return metav1.ObjectMeta{
+		Name:            "name",
+		UID:             "uid",
+		ResourceVersion: "7",
+		Labels:          oneOf(m, map[string]string{"a": "1"}, map[string]string{"a": "2", "b": "1"}),
+		Finalizers:      oneOf(m, nil, []string{"a/b"}),
+	}
 }
 
 func (m maker) unstructured() *unstructured.Unstructured {
 	u := &unstructured.Unstructured{}
-	fixture.Check(u.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion":"a/v1","kind":"A","metadata":%s,"spec":%s}`, fixture.Must(json.Marshal(m.meta())), m.value(2))))
+	meta := fixture.Must(json.Marshal(m.meta()))
+	text := fmt.Appendf(nil, `{"apiVersion":"a/v1","kind":"A","metadata":%s,"spec":%s}`, meta, m.value(2))
+	fixture.Check(u.UnmarshalJSON(text))
 	if m.IntN(2) == 0 { // as code sets them, though a decoder never does
 		u.Object["status"] = oneOf(m, map[string]int{"a": 1, "b": 2}, map[string]int{"a": 1})
 	}
@@ -130,6 +138,8 @@ func (m maker) unstructured() *unstructured.Unstructured {
 
 func (m maker) spec() widgetSpec {
 	shared := func() Shared { return Shared{Name: oneOf(m, "x", "y"), Count: m.IntN(2), Twice: m.IntN(2)} }
+	keyedBy := func(key netip.Addr) map[netip.Addr]Shared { return map[netip.Addr]Shared{key: shared()} }
+	withAttributes := &corev1.CSIVolumeSource{VolumeAttributes: map[string]string{"a": "1"}}
 	return widgetSpec{
 		Shared:   shared(),
 		Optional: oneOf(m, nil, &Optional{}, &Optional{Big: 1<<53 + 1, Twice: 1}),
@@ -144,12 +154,12 @@ func (m maker) spec() widgetSpec {
 		When:     oneOf(m, time.Time{}, time.Unix(1e9, 0).UTC()),
 		Port:     oneOf(m, intstr.FromInt32(1), intstr.FromString("1")),
 		ByNumber: oneOf(m, nil, map[int]string{1: "a"}, map[int]string{1: "a", 2: "b"}),
-		ByText:   oneOf(m, nil, map[netip.Addr]Shared{netip.IPv6Loopback(): shared()}, map[netip.Addr]Shared{netip.IPv4Unspecified(): shared()}),
+		ByText:   oneOf(m, nil, keyedBy(netip.IPv6Loopback()), keyedBy(netip.IPv4Unspecified())),
 		Pair:     [2]uint8{0, uint8(m.IntN(2))},
 		Name:     oneOf(m, "", "z"),
 		Dash:     m.IntN(2),
 		Skipped:  m.IntN(2),
-		Volume:   oneOf(m, nil, &corev1.CSIVolumeSource{}, &corev1.CSIVolumeSource{VolumeAttributes: map[string]string{"a": "1"}}),
+		Volume:   oneOf(m, nil, &corev1.CSIVolumeSource{}, withAttributes),
 	}
 }
 
@@ -162,7 +172,8 @@ func checkPatches[T metav1.Object](t *testing.T, draw func(maker) T) {
 		patch, err := preconditions.PatchBytes(old, updated)
 		require.NoError(t, err, "seed %d", seed)
 		got := fixture.Must(jsonpatch.MergePatch(before, patch))
-		require.True(t, jsonpatch.Equal(want, got), "seed %d\nold     %s\npatch   %s\nresult  %s\nupdated %s", seed, before, patch, got, want)
+		require.True(t, jsonpatch.Equal(want, got),
+			"seed %d\nold     %s\npatch   %s\nresult  %s\nupdated %s", seed, before, patch, got, want)
 
 		var members map[string]json.RawMessage
 		require.NoError(t, json.Unmarshal(fixture.Must(preconditions.PatchBytes(old, old)), &members))

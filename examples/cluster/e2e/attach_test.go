@@ -31,7 +31,8 @@ func TestAttachHazards(t *testing.T) {
 	t.Run("operator", func(t *testing.T) { hazards.Operator(t, attacher) })
 	t.Run("fork", func(t *testing.T) { hazards.Fork(t, attacher) })
 	t.Run("controller", func(t *testing.T) {
-		hazards.Controller(t, p.cluster(kubernetes.NewForConfigOrDie(p.configAs("system:serviceaccount:kube-system:attachdetach-controller"))))
+		config := p.configAs("system:serviceaccount:kube-system:attachdetach-controller")
+		hazards.Controller(t, p.cluster(kubernetes.NewForConfigOrDie(config)))
 	})
 }
 
@@ -75,15 +76,18 @@ func (s *site) detach(volume, node string) {
 }
 
 func (p *plane) removePod(name string) error {
-	return p.admin.CoreV1().Pods(fixture.Namespace).Delete(p.t.Context(), name, metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0)})
+	atOnce := metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0)}
+	return p.admin.CoreV1().Pods(fixture.Namespace).Delete(p.t.Context(), name, atOnce)
 }
 
 func (p *plane) attachment(volume, node string) *storagev1.VolumeAttachment {
 	return fixture.Get(p.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, volume, node))
 }
 
+// lists reports whether a Node has a volume in volumesAttached.
 func (p *plane) lists(node, volume string) bool {
-	return slices.ContainsFunc(fixture.Get(p.admin.CoreV1().Nodes(), node).Status.VolumesAttached, func(v corev1.AttachedVolume) bool {
+	attached := fixture.Get(p.admin.CoreV1().Nodes(), node).Status.VolumesAttached
+	return slices.ContainsFunc(attached, func(v corev1.AttachedVolume) bool {
 		return strings.HasSuffix(string(v.Name), "^"+volume)
 	})
 }
@@ -118,7 +122,8 @@ func TestAttachWithTheRealController(t *testing.T) {
 
 	run("a Pod comes, moves and goes", "moving", func(t *testing.T, volume string) {
 		use(t, volume, "a")
-		assert.Equal(t, map[string]string{"device": "/dev/disk/moving"}, p.attachment(volume, "a").Status.AttachmentMetadata)
+		publishContext := p.attachment(volume, "a").Status.AttachmentMetadata
+		assert.Equal(t, map[string]string{"device": "/dev/disk/moving"}, publishContext)
 		require.NoError(t, p.removePod(volume))
 		use(t, volume, "b")
 		assert.False(t, p.lists("a", volume))
@@ -126,7 +131,9 @@ func TestAttachWithTheRealController(t *testing.T) {
 		pvs := p.admin.CoreV1().PersistentVolumes()
 		fixture.Delete(pvs, volume)
 		require.NoError(t, p.removePod(volume))
-		eventually(t, "the PersistentVolume's release", func() bool { return !attach.NeedsRelease(fixture.Get(pvs, volume), fixture.Driver) })
+		eventually(t, "the PersistentVolume's release", func() bool {
+			return !attach.NeedsRelease(fixture.Get(pvs, volume), fixture.Driver)
+		})
 		assert.Nil(t, p.attachment(volume, "b"))
 		assert.Empty(t, s.array.Volume(volume).NodeIDs)
 	})
@@ -140,8 +147,8 @@ func TestAttachWithTheRealController(t *testing.T) {
 		require.NoError(t, p.removePod(volume))
 		eventually(t, "the detach error", func() bool { return p.attachment(volume, "a").Status.DetachError != nil })
 		fixture.Pod(p.admin, volume, "a", volume)
-		// If the old object goes while the controller is looking at it, the controller waits out two
-		// minutes. After its fourth try it backs off for four seconds, in which the detach can end.
+		// If the old VolumeAttachment goes while the attach/detach controller polls it, the controller waits
+		// for two minutes. After its fourth try it backs off for four seconds, in which the detach can end.
 		eventually(t, "the controller's fourth try", func() bool {
 			require.False(t, p.lists("a", volume), "listed while the detach fails")
 			return p.events(volume, "FailedAttachVolume") >= 4
@@ -162,7 +169,11 @@ func TestAttachWithTheRealController(t *testing.T) {
 		p.addSecret("array")
 		p.allowSecrets("attacher")
 		var received atomic.Value
-		s.array.SetHook(func(call backend.Call, apply func()) error { received.Store(call.Secrets["key"]); apply(); return nil })
+		s.array.SetHook(func(call backend.Call, apply func()) error {
+			received.Store(call.Secrets["key"])
+			apply()
+			return nil
+		})
 		defer s.array.SetHook(nil)
 		p.addVolumeWithSecret("secret", "array")
 		p.ask("secret", "b")

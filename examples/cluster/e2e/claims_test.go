@@ -23,11 +23,13 @@ import (
 
 func TestClaimsOnTheDurableStore(t *testing.T) {
 	p := startPlane(t)
-	c, drivers := p.grant("store", "get,list,watch,create,patch,delete configmaps", "get pods", "get nodes"), 0
+	c := p.grant("store", "get,list,watch,create,patch,delete configmaps", "get pods", "get nodes")
 	t.Run("conformance", func(t *testing.T) {
+		drivers := 0
 		storetest.Run(t, func(*testing.T) claims.Store {
 			drivers++
-			return fixture.Must(claims.NewConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fmt.Sprint("Driver.", drivers)))
+			configMaps := c.CoreV1().ConfigMaps(fixture.Namespace)
+			return fixture.Must(claims.NewConfigMapStore(configMaps, fmt.Sprint("Driver.", drivers)))
 		})
 	})
 	t.Run("hazards", func(t *testing.T) { hazards.Claims(t, p.cluster(c)) })
@@ -68,7 +70,8 @@ func (s *site) socket(replica int) string {
 
 // runReplica starts a replica of the driver, with a ledger.
 func (s *site) runReplica(path string, replica int, flags ...string) *process {
-	return s.runAs(path, "driver", slices.Concat(elected, []string{"--claims-namespace=default", s.socket(replica)}, flags)...)
+	ledger := []string{"--claims-namespace=default", s.socket(replica)}
+	return s.runAs(path, "driver", slices.Concat(elected, ledger, flags)...)
 }
 
 // driverWithoutTheSweep builds the example driver against a scratch copy of the one file that sweeps.
@@ -89,8 +92,14 @@ func TestClaimsSurviveAChangeOfLeader(t *testing.T) {
 	})
 	t.Run("without it", func(t *testing.T) {
 		s := killALeaderThatReaps(t, driverWithoutTheSweep(t))
-		// A release that is abandoned later is taken over later, so the others have had their time.
-		probe := claims.Claim{Holder: claims.Holder{Kind: "Job", Name: "probe"}, NodeID: "a/m1", Checkpoint: claims.Releasing, Release: "1"}
+		// The new leader takes over abandoned releases in order. Once it has taken over one that is added
+		// now, it has had the time to do so for v0 and v1.
+		probe := claims.Claim{
+			Holder:     claims.Holder{Kind: "Job", Name: "probe"},
+			NodeID:     "a/m1",
+			Checkpoint: claims.Releasing,
+			Release:    "1",
+		}
 		eventually(t, "the new leader's watch", func() bool {
 			probe.Acquired++
 			volume := fmt.Sprint("probe", probe.Acquired)
@@ -125,7 +134,8 @@ func killALeaderThatReaps(t *testing.T, driver string) *site {
 	for i, name := range names {
 		fixture.Remove(s.admin.StorageV1().VolumeAttachments(), name)
 		volume := fmt.Sprint("v", i)
-		_ = claims.Acquire(t.Context(), s.claimStore(), volume, s.claimsOn(volume)[0]) // a change has it checked, unless it is already
+		// A write makes the leader check the claim. It fails if the release has begun already.
+		_ = claims.Acquire(t.Context(), s.claimStore(), volume, s.claimsOn(volume)[0])
 	}
 	eventually(t, "both unpublishes", func() bool { return s.array.Calls(backend.Unpublish) == 2 })
 	s.awaitPublished("v1")
@@ -140,14 +150,17 @@ func TestC10AVanishedAttachmentIsKeptWhileItsVolumeIsMounted(t *testing.T) {
 	s := startPlane(t).withVolumes(1)
 	driver := s.runReplica(program(t, "driver"), 0, "--resync=1s")
 	attacher := s.run("attacher", append(quick, s.socket(0))...)
-	name, nodes := s.attach("v0", "a"), s.admin.CoreV1().Nodes()
+	nodes := s.admin.CoreV1().Nodes()
+	name := s.attach("v0", "a")
 	attacher.kill()
 
-	fixture.Patch(nodes, "a", `{"status":{"volumesInUse":["kubernetes.io/csi/`+fixture.Driver+`^v0"]}}`, "status")
+	// The VolumeAttachment is removed by force while the kubelet has the volume mounted.
+	fixture.Patch(nodes, "a", useVolumes("v0"), "status")
 	fixture.Remove(s.admin.StorageV1().VolumeAttachments(), name)
 	eventually(t, "the check", func() bool { return len(driver.logged("in use on its node")) > 0 })
 	assert.Zero(t, s.array.Calls(backend.Unpublish))
 
+	// The kubelet unmounts it.
 	fixture.Patch(nodes, "a", `{"status":{"volumesInUse":null}}`, "status")
 	s.awaitPublished("v0")
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,7 +43,9 @@ func (p *plane) define(k fakeapi.Kind) error {
 		},
 	}
 	if k.Status {
-		version.Subresources = &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}}
+		version.Subresources = &apiextensionsv1.CustomResourceSubresources{
+			Status: &apiextensionsv1.CustomResourceSubresourceStatus{},
+		}
 	}
 	crd := &apiextensionsv1.CustomResourceDefinition{
 		ObjectMeta: fixture.Named(k.Plural + "." + k.GroupVersionKind.Group),
@@ -85,7 +88,8 @@ func TestContractAPagedListOutlastsACompaction(t *testing.T) {
 	p := startPlane(t, "etcd-compaction-interval=1s", "watch-cache=false")
 	configMaps := p.admin.CoreV1().ConfigMaps(fixture.Namespace)
 	inParallel(t, object.PageSize+1, func(i int) {
-		fixture.Must(configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: fixture.Named(fmt.Sprint(i))}, metav1.CreateOptions{}))
+		cm := &corev1.ConfigMap{ObjectMeta: fixture.Named(fmt.Sprint(i))}
+		fixture.Must(configMaps.Create(t.Context(), cm, metav1.CreateOptions{}))
 	})
 	seen := 0
 	require.NoError(t, object.EachPage(t.Context(), configMaps.List, "", func(page *corev1.ConfigMapList) bool {
@@ -100,12 +104,14 @@ func TestContractAPagedListOutlastsACompaction(t *testing.T) {
 }
 
 func TestContractOfGRPCErrors(t *testing.T) {
+	mayStillRun := []codes.Code{
+		codes.Canceled, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Aborted, codes.Unavailable,
+	}
 	for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
 		found := drivererr.CodeOf(fmt.Errorf("publish: %w", status.Error(code, "text")))
 		assert.Equal(t, code.String(), found.String())
 		assert.Equal(t, found, drivererr.Named(code.String()))
-		running := code == codes.Canceled || code == codes.DeadlineExceeded || code == codes.ResourceExhausted || code == codes.Aborted || code == codes.Unavailable
-		assert.Equal(t, !running, found.Final(), code)
+		assert.Equal(t, !slices.Contains(mayStillRun, code), found.Final(), code)
 	}
 	assert.False(t, drivererr.CodeOf(context.Canceled).Final())
 }

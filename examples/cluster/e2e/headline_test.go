@@ -43,34 +43,42 @@ func TestHeadlineDeletesRacingAFinalizer(t *testing.T) {
 				}
 			})
 			_, err := attach.BeginAttach(ctx, vas, va, "m1")
-			if deleting.Wait(); err == nil {
-				if accepted++; fixture.Get(vas, va.Name) == nil {
-					lost++
-				}
+			deleting.Wait()
+			if err != nil {
+				continue
+			}
+			accepted++
+			if fixture.Get(vas, va.Name) == nil {
+				lost++
 			}
 		}
 		return accepted, lost
 	}
-	_, unguarded := race("unguarded", func(va *storagev1.VolumeAttachment) error { return vas.Delete(ctx, va.Name, metav1.DeleteOptions{}) })
+	_, unguarded := race("unguarded", func(va *storagev1.VolumeAttachment) error {
+		return vas.Delete(ctx, va.Name, metav1.DeleteOptions{})
+	})
 	_, uidOnly := race("uid", func(va *storagev1.VolumeAttachment) error {
 		return vas.Delete(ctx, va.Name, *metav1.NewPreconditionDeleteOptions(string(va.UID)))
 	})
-	accepted, guarded := race("guarded", func(va *storagev1.VolumeAttachment) error { return attach.DeleteVAWithRV(ctx, vas, va) })
+	accepted, guarded := race("guarded", func(va *storagev1.VolumeAttachment) error {
+		return attach.DeleteVAWithRV(ctx, vas, va)
+	})
 	t.Logf("lost of 300: unguarded %d, UID only %d, DeleteVAWithRV %d", unguarded, uidOnly, guarded)
 	assert.Zero(t, guarded)
 	assert.NotZero(t, accepted)
 	assert.NotZero(t, unguarded+uidOnly, "the race never happened, so this run shows nothing")
 }
 
-func TestHeadlineNodesRecreatedUnderTheCollector(t *testing.T) {
+func TestHeadlineNodesRecreatedUnderTheGarbageCollector(t *testing.T) {
 	p := startPlane(t)
 	p.startControllers("garbagecollector")
 	ctx, csiNodes, nodes := t.Context(), p.admin.StorageV1().CSINodes(), p.admin.CoreV1().Nodes()
 	entry := storagev1.CSINodeDriver{Name: "new.example.com", NodeID: "m2"}
+	isEntry := func(d storagev1.CSINodeDriver) bool { return d.Name == entry.Name }
 	awaitCollector := func(name string) {
 		fixture.CSINode(p.admin, fixture.Node(p.admin, name), "m1")
 		fixture.Delete(nodes, name)
-		eventually(t, "the collector", func() bool { return fixture.Get(csiNodes, name) == nil })
+		eventually(t, "the garbage collector", func() bool { return fixture.Get(csiNodes, name) == nil })
 	}
 	// race returns how many registrations succeeded, and how many of those were lost.
 	race := func(prefix string, register func(name string) error) (registered, lost int) {
@@ -84,14 +92,17 @@ func TestHeadlineNodesRecreatedUnderTheCollector(t *testing.T) {
 		awaitCollector(prefix + "-after")
 		for i := range succeeded {
 			name := fmt.Sprint(prefix, i)
-			eventually(t, "the collector", func() bool {
+			eventually(t, "the garbage collector", func() bool {
 				csiNode := fixture.Get(csiNodes, name)
 				return csiNode == nil || csinode.OwnedBy(csiNode, fixture.Get(nodes, name))
 			})
-			if csiNode := fixture.Get(csiNodes, name); succeeded[i].Load() {
-				if registered++; csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == entry.Name }) {
-					lost++
-				}
+			if !succeeded[i].Load() {
+				continue
+			}
+			registered++
+			csiNode := fixture.Get(csiNodes, name)
+			if csiNode == nil || !slices.ContainsFunc(csiNode.Spec.Drivers, isEntry) {
+				lost++
 			}
 		}
 		return registered, lost
@@ -113,12 +124,12 @@ func TestHeadlineNodesRecreatedUnderTheCollector(t *testing.T) {
 	assert.Zero(t, guarded)
 }
 
-// Each function gets the verbs that its comment lists, and is taken down its longest path.
 func TestCSINodeHazards(t *testing.T) {
 	p := startPlane(t)
 	hazards.CSINode(t, func(name string) hazards.Cluster { return p.cluster(p.asNode(name)) })
 }
 
+// Each function gets the verbs that its comment lists, and is taken down its longest path.
 func TestHeadlineRBAC(t *testing.T) {
 	p := startPlane(t)
 	ctx, vas := t.Context(), p.admin.StorageV1().VolumeAttachments()
@@ -128,7 +139,8 @@ func TestHeadlineRBAC(t *testing.T) {
 		for _, name := range []string{"listed", "kubelet"} {
 			fixture.CSINode(p.admin, fixture.Node(p.admin, name), "m1")
 			fixture.Delete(p.admin.CoreV1().Nodes(), name)
-			node, c := fixture.Node(p.admin, name), listed
+			node := fixture.Node(p.admin, name)
+			c := listed
 			if name == "kubelet" {
 				c = p.asNode(name)
 			}
@@ -136,48 +148,62 @@ func TestHeadlineRBAC(t *testing.T) {
 			require.NoError(t, err)
 			assert.True(t, result.Replaced && csinode.OwnedBy(result.CSINode, node))
 		}
-		c := p.asNode("kubelet")
-		inParallel(t, 16, func(i int) {
-			fixture.Must(csinode.Register(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "kubelet", storagev1.CSINodeDriver{Name: fmt.Sprint("d", i), NodeID: "m1"}))
-		})
-		fixture.Must(csinode.Register(ctx, c.StorageV1().CSINodes(), c.CoreV1().Nodes(), "kubelet", storagev1.CSINodeDriver{Name: "d0", NodeID: "m2"}))
-		require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "kubelet", "d1", "m1"))
-		assert.Len(t, fixture.Get(c.StorageV1().CSINodes(), "kubelet").Spec.Drivers, 15)
+		kubelet := p.asNode("kubelet")
+		csiNodes, nodes := kubelet.StorageV1().CSINodes(), kubelet.CoreV1().Nodes()
+		register := func(driver, nodeID string) {
+			entry := storagev1.CSINodeDriver{Name: driver, NodeID: nodeID}
+			fixture.Must(csinode.Register(ctx, csiNodes, nodes, "kubelet", entry))
+		}
+		inParallel(t, 16, func(i int) { register(fmt.Sprint("d", i), "m1") })
+		register("d0", "m2")
+		require.NoError(t, csinode.Unregister(ctx, csiNodes, "kubelet", "d1", "m1"))
+		assert.Len(t, fixture.Get(csiNodes, "kubelet").Spec.Drivers, 15)
 	})
 	t.Run("DeleteVAWithRV", func(t *testing.T) {
 		c := p.grant("delete", "delete volumeattachments")
-		require.NoError(t, attach.DeleteVAWithRV(ctx, c.StorageV1().VolumeAttachments(), fixture.Attachment(p.admin, "delete", "pv", "node")))
+		va := fixture.Attachment(p.admin, "delete", "pv", "node")
+		require.NoError(t, attach.DeleteVAWithRV(ctx, c.StorageV1().VolumeAttachments(), va))
 		assert.Nil(t, fixture.Get(vas, "delete"))
 	})
 	t.Run("MarkUncertainOnDetachError", func(t *testing.T) {
 		c := p.grant("mark", "get volumeattachments", "patch volumeattachments/status")
 		stale := fixture.Attachment(p.admin, "mark", "pv", "node", fixture.Finalizer)
 		fixture.Patch(vas, "mark", `{"status":{"attached":true}}`, "status")
-		va, err := attach.MarkUncertainOnDetachError(ctx, c.StorageV1().VolumeAttachments(), stale, errors.New(strings.Repeat("\xff\u20ac", 2000)))
+		longAndInvalid := errors.New(strings.Repeat("\xff\u20ac", 2000))
+		va, err := attach.MarkUncertainOnDetachError(ctx, c.StorageV1().VolumeAttachments(), stale, longAndInvalid)
 		require.NoError(t, err)
 		assert.Equal(t, attach.Uncertain, attach.StateOf(va))
 	})
 	t.Run("PatchPVCStatusWithRV", func(t *testing.T) {
-		pvcs := p.grant("patch", "patch persistentvolumeclaims/status").CoreV1().PersistentVolumeClaims(fixture.Namespace)
+		c := p.grant("patch", "patch persistentvolumeclaims/status")
+		pvcs := c.CoreV1().PersistentVolumeClaims(fixture.Namespace)
 		old, _ := fixture.BoundClaim(p.admin, "patch")
 		updated := old.DeepCopy()
-		updated.Annotations, updated.Labels, updated.Status.Capacity = nil, map[string]string{"a": "b"}, fixture.Storage("2Gi")
+		updated.Annotations = nil
+		updated.Labels = map[string]string{"a": "b"}
+		updated.Status.Capacity = fixture.Storage("2Gi")
 		written := fixture.Must(resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated))
-		assert.Equal(t, "map[] map[a:b] 2Gi", fmt.Sprint(written.Annotations, written.Labels, written.Status.Capacity.Storage()))
+		assert.Empty(t, written.Annotations)
+		assert.Equal(t, map[string]string{"a": "b"}, written.Labels)
+		assert.Equal(t, "2Gi", written.Status.Capacity.Storage().String())
 		_, err := resize.PatchPVCStatusWithRV(ctx, pvcs, old, old)
 		assert.True(t, preconditions.IsStale(err))
 	})
 	t.Run("ReapOnStart", func(t *testing.T) {
 		c := p.grant("reap", "get,list,patch,delete configmaps", "get pods")
-		store := fixture.Must(claims.NewConfigMapStore(p.admin.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
-		for name, uid := range map[string]types.UID{"alive": fixture.Pod(p.admin, "alive", "node").UID, "dead": "dead"} {
-			require.NoError(t, claims.Acquire(ctx, store, name, claims.Claim{Holder: claims.Holder{Kind: "Pod", Namespace: fixture.Namespace, Name: name, UID: uid}, NodeID: "m1"}))
+		pod := fixture.Pod(p.admin, "alive", "node")
+		for name, uid := range map[string]types.UID{"alive": pod.UID, "dead": "dead"} {
+			holder := claims.Holder{Kind: "Pod", Namespace: fixture.Namespace, Name: name, UID: uid}
+			require.NoError(t, claims.Acquire(ctx, p.claimStore(), name, claims.Claim{Holder: holder, NodeID: "m1"}))
 		}
+		configMaps := c.CoreV1().ConfigMaps(fixture.Namespace)
 		report, err := claims.ReapOnStart(ctx, claims.Config{
-			Store: fixture.Must(claims.NewConfigMapStore(c.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver)), Gone: claims.PodGone(c.CoreV1().Pods),
+			Store:               fixture.Must(claims.NewConfigMapStore(configMaps, fixture.Driver)),
+			Gone:                claims.PodGone(c.CoreV1().Pods),
 			ControllerUnpublish: func(context.Context, string, claims.Claim) error { return nil },
 		})
 		require.NoError(t, err)
-		assert.Equal(t, "dead alive", report.Released[0].Volume+" "+report.Kept[0].Volume)
+		assert.Equal(t, "dead", report.Released[0].Volume)
+		assert.Equal(t, "alive", report.Kept[0].Volume)
 	})
 }

@@ -79,22 +79,24 @@ func (r *tenant) edit(patch string, subresource ...string) {
 func (r *tenant) await(want string) {
 	r.t.Helper()
 	eventually(r.t, want, func() bool {
-		return hazards.Summary(fixture.Get(r.pvcs, r.name), fixture.Get(r.admin.CoreV1().PersistentVolumes(), r.name)) == want
+		pv := fixture.Get(r.admin.CoreV1().PersistentVolumes(), r.name)
+		return hazards.Summary(fixture.Get(r.pvcs, r.name), pv) == want
 	})
 }
 
-// kubelet makes a node step with a kubelet's rights, once the PVC awaits one at this size.
+// kubelet runs ExpandOnNode with a kubelet's rights, once the PVC is NodeResizePending at this size.
 func (r *tenant) kubelet(size string, nodeExpandVolume func() error) error {
 	r.t.Helper()
 	core := r.asNode(r.name).CoreV1()
 	pvcs := core.PersistentVolumeClaims(fixture.Namespace)
 	var pvc *corev1.PersistentVolumeClaim
-	eventually(r.t, "a node step at "+size, func() bool {
+	eventually(r.t, "NodeResizePending at "+size, func() bool {
 		pvc = fixture.Get(r.pvcs, r.name)
 		return pvc.Status.AllocatedResourceStatuses["storage"] == corev1.PersistentVolumeClaimNodeResizePending &&
 			pvc.Status.AllocatedResources.Storage().String() == size
 	})
-	_, err := resize.ExpandOnNode(r.t.Context(), pvcs, pvc, fixture.Get(core.PersistentVolumes(), r.name), time.Minute,
+	pv := fixture.Get(core.PersistentVolumes(), r.name)
+	_, err := resize.ExpandOnNode(r.t.Context(), pvcs, pvc, pv, time.Minute,
 		func(context.Context, resource.Quantity) error { return nodeExpandVolume() })
 	return err
 }
@@ -102,20 +104,24 @@ func (r *tenant) kubelet(size string, nodeExpandVolume func() error) error {
 func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 	t.Parallel()
 	p := startPlane(t)
-	succeed, tooLarge := func() error { return nil }, status.Error(codes.OutOfRange, "too large")
+	succeed := func() error { return nil }
+	tooLarge := status.Error(codes.OutOfRange, "too large")
 
 	t.Run("an offline expansion waits for the Pod", func(t *testing.T) {
 		r := p.newTenant(t, "offline")
 		r.answer(func(string) error { return status.Error(codes.FailedPrecondition, "in use") })
 		resizer := r.startResizer()
 		r.edit(fixture.RequestSize("2Gi"))
-		eventually(t, "the hold", func() bool { return len(resizer.logged("a Pod uses this one")) > 0 })
+		eventually(t, "the resizer to wait for the Pod", func() bool {
+			return len(resizer.logged("a Pod uses this one")) > 0
+		})
 		r.answer(func(string) error { return nil })
 		require.NoError(t, p.removePod(r.name))
 		r.await("pv=2Gi claim=2Gi")
 		assert.Equal(t, []string{"2Gi", "2Gi"}, r.called())
 	})
-	if p.old { // which neither lets a request be lowered, nor keeps a resize status, nor serves classes
+	// Kubernetes 1.29 cannot lower a request, and has no resize status and no VolumeAttributesClasses.
+	if p.old {
 		return
 	}
 	p.addClass("gold")
@@ -124,7 +130,8 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 	t.Run("R12 upstream is retrying a class that failed", func(t *testing.T) {
 		r := p.newTenant(t, "r12")
 		r.edit(fixture.RequestClass("silver"))
-		r.edit(`{"status":{"modifyVolumeStatus":{"status":"InProgress","targetVolumeAttributesClassName":"gold"}}}`, "status")
+		const modifyingToGold = `{"status":"InProgress","targetVolumeAttributesClassName":"gold"}`
+		r.edit(`{"status":{"modifyVolumeStatus":`+modifyingToGold+`}}`, "status")
 		r.edit(hazards.UpstreamRetriesAModification, "status")
 		r.startResizer()
 		r.await("pv=1Gi claim=1Gi silver silver")

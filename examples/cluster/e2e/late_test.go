@@ -33,7 +33,7 @@ func (s *site) delayNext(op, volume string) (land func()) {
 	return func() { (<-delayed)() }
 }
 
-// The comparison with the backend is as good as off, so only a follow-up can repair.
+// ListVolumes is called only once an hour, so only a follow-up can repair.
 func TestALateCallIsFollowedUp(t *testing.T) {
 	t.Parallel()
 	s := startPlane(t).withVolumes(2)

@@ -63,7 +63,7 @@ func (d *desk) unpublishedOn(node string) (nodeIDs []string) {
 			nodeIDs = append(nodeIDs, nodeID)
 		}
 	}
-	return slices.Compact(nodeIDs) // a comparison may ask for the same repair twice
+	return slices.Compact(nodeIDs) // each ListVolumes may ask for the same repair again
 }
 
 func (d *desk) destroy(nodeID string) {
@@ -74,7 +74,8 @@ func (d *desk) destroy(nodeID string) {
 
 func (d *desk) register(nodeID string) {
 	entry := storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: nodeID}
-	fixture.Must(csinode.Register(d.t.Context(), d.admin.StorageV1().CSINodes(), d.admin.CoreV1().Nodes(), nodeOf(nodeID), entry))
+	csiNodes, nodes := d.admin.StorageV1().CSINodes(), d.admin.CoreV1().Nodes()
+	fixture.Must(csinode.Register(d.t.Context(), csiNodes, nodes, nodeOf(nodeID), entry))
 }
 
 // edit patches a VolumeAttachment, and waits for a sync that begins afterwards and finds nothing to do.
@@ -89,7 +90,9 @@ func (d *desk) edit(name, patch string) {
 }
 
 func (d *desk) awaitLog(texts ...string) {
-	eventually(d.t, "the log to say "+strings.Join(texts, ", "), func() bool { return len(d.attacher.logged(texts...)) > 0 })
+	eventually(d.t, "the log to say "+strings.Join(texts, ", "), func() bool {
+		return len(d.attacher.logged(texts...)) > 0
+	})
 }
 
 func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
@@ -123,13 +126,13 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		d.edit(va, "{}")
 		assert.Empty(t, d.unpublishedOn(name))
 	})
-	run("A16 an operator removes the finalizer, and then the object", "removed", func(t *testing.T, d *desk, name, va string) {
+	run("A16 an operator removes finalizer and object", "removed", func(t *testing.T, d *desk, name, va string) {
 		d.edit(va, fixture.NoFinalizers)
 		d.detach(name, name)
 		d.awaitLog(va, "no VolumeAttachment of this driver has the name")
 		assert.Empty(t, d.unpublishedOn(name))
 	})
-	run("A17 a destroyed machine's name is taken by another", "destroyed", func(t *testing.T, d *desk, name, va string) {
+	run("A17 a new machine takes a destroyed one's name", "destroyed", func(t *testing.T, d *desk, name, va string) {
 		d.destroy("destroyed/m1")
 		fixture.Delete(vas, va)
 		eventually(t, "the detach error", func() bool { return fixture.Get(vas, va).Status.DetachError != nil })
@@ -154,23 +157,24 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		assert.NotContains(t, fixture.Get(pvs, "locked").Finalizers, fixture.Finalizer)
 		d.detach("locked", node)
 	})
-	run("A19 the PV is removed by force, and the attacher restarts", "forced", func(_ *testing.T, d *desk, name, _ string) {
+	run("A19 the attacher restarts after a PV's forced removal", "forced", func(_ *testing.T, d *desk, name, _ string) {
 		fixture.Delete(pvs, name)
 		fixture.Remove(pvs, name)
 		d.restart()
 		d.detach(name, name)
 		d.awaitPublished(name)
 	})
-	run("A22 the backend lists a volume whose object another finalizer holds", "held", func(t *testing.T, d *desk, name, va string) {
+	run("A22 a publish lands while another finalizer remains", "held", func(t *testing.T, d *desk, name, va string) {
 		fixture.Must(preconditions.AddFinalizer(t.Context(), vas, fixture.Get(vas, va), "example.com/other"))
 		fixture.Delete(vas, va)
 		eventually(t, "the detach", func() bool { return !fixture.Get(vas, va).Status.Attached })
 		eventually(t, "a late publish", func() bool { // the array takes one call at a time
-			return fixture.ErrorOf(d.array.Do(backend.Call{Op: backend.Publish, Volume: name, NodeID: "held/m1"})) == nil
+			publish := backend.Call{Op: backend.Publish, Volume: name, NodeID: "held/m1"}
+			return fixture.ErrorOf(d.array.Do(publish)) == nil
 		})
 		d.awaitPublished(name)
 	})
-	run("A23 the backend loses the volume of a terminating PV", "terminating", func(t *testing.T, d *desk, name, va string) {
+	run("A23 the backend loses a terminating PV's disk", "terminating", func(t *testing.T, d *desk, name, va string) {
 		fixture.Delete(pvs, name)
 		d.awaitLog(name, "names it")
 		before := fixture.Get(vas, va)

@@ -39,13 +39,15 @@ type plane struct {
 func asset(t testing.TB, name string) string {
 	path := filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), name)
 	if _, err := os.Stat(path); err != nil || os.Getenv("KUBEBUILDER_ASSETS") == "" {
-		t.Fatalf("no %s: run make test-cluster, or set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kube-controller-manager", name)
+		t.Fatalf("no %s: run make test-cluster, or set KUBEBUILDER_ASSETS to a folder with "+
+			"etcd, kube-apiserver and kube-controller-manager", name)
 	}
 	return fixture.Must(filepath.Abs(path))
 }
 
 func isOld(t testing.TB) bool {
-	return bytes.Contains(fixture.Must(exec.Command(asset(t, "kube-apiserver"), "--version").Output()), []byte("v1.29."))
+	version := fixture.Must(exec.Command(asset(t, "kube-apiserver"), "--version").Output())
+	return bytes.Contains(version, []byte("v1.29."))
 }
 
 // startPlane starts a control plane. flags are the API server's, as name=value.
@@ -54,12 +56,15 @@ func startPlane(t testing.TB, flags ...string) *plane {
 	dir := fixture.Must(os.MkdirTemp("", "e2e")) //nolint:usetesting // t.TempDir is too long for a socket's path
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
 	p := &plane{t: t, dir: dir, env: &envtest.Environment{
-		UseExistingCluster: ptr.To(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute,
+		UseExistingCluster:       ptr.To(false),
+		ControlPlaneStartTimeout: 2 * time.Minute,
+		ControlPlaneStopTimeout:  time.Minute,
 	}}
 
 	// envtest does not tell the server's process ID, which a crash needs.
 	server := p.env.ControlPlane.GetAPIServer()
-	server.Path, server.CertDir = filepath.Join(dir, "kube-apiserver"), dir
+	server.Path = filepath.Join(dir, "kube-apiserver")
+	server.CertDir = dir
 	script := fmt.Sprintf("#!/bin/sh\necho $$ >%q\nexec %q \"$@\"\n", filepath.Join(dir, "pid"), binary)
 	require.NoError(t, os.WriteFile(server.Path, []byte(script), 0o700))
 	p.env.ControlPlane.Etcd = &envtest.Etcd{Path: etcd}
@@ -75,17 +80,27 @@ func startPlane(t testing.TB, flags ...string) *plane {
 		require.NoError(t, p.env.Stop())
 	})
 
-	config.QPS, config.ContentType, config.WarningHandler = -1, runtime.ContentTypeProtobuf, rest.NoWarnings{}
-	p.config, p.admin = config, kubernetes.NewForConfigOrDie(config)
+	config.QPS = -1
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.WarningHandler = rest.NoWarnings{}
+	p.config = config
+	p.admin = kubernetes.NewForConfigOrDie(config)
 	p.old = isOld(t)
-	class := &storagev1.StorageClass{ObjectMeta: fixture.Named("expandable"), Provisioner: fixture.Driver, AllowVolumeExpansion: ptr.To(true)}
+	class := &storagev1.StorageClass{
+		ObjectMeta:           fixture.Named("expandable"),
+		Provisioner:          fixture.Driver,
+		AllowVolumeExpansion: ptr.To(true),
+	}
 	fixture.Must(p.admin.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
-	eventually(t, "the default namespace", func() bool { return fixture.Get(p.admin.CoreV1().Namespaces(), fixture.Namespace) != nil })
+	eventually(t, "the default namespace", func() bool {
+		return fixture.Get(p.admin.CoreV1().Namespaces(), fixture.Namespace) != nil
+	})
 	return p
 }
 
 func (p *plane) killAPIServer() {
-	pid := fixture.Must(strconv.Atoi(string(bytes.TrimSpace(fixture.Must(os.ReadFile(filepath.Join(p.dir, "pid")))))))
+	text := fixture.Must(os.ReadFile(filepath.Join(p.dir, "pid")))
+	pid := fixture.Must(strconv.Atoi(string(bytes.TrimSpace(text))))
 	require.NoError(p.t, syscall.Kill(pid, syscall.SIGKILL))
 	eventually(p.t, "the API server to exit", func() bool { return syscall.Kill(pid, 0) != nil })
 	// Stop only tidies up. It fails until envtest, too, has seen the process exit.

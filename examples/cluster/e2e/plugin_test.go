@@ -104,6 +104,12 @@ func TestThePluginOnlyListsAndGoesByPages(t *testing.T) {
 		assert.Equal(t, map[string]int{http.MethodGet: requests}, c.taken())
 		assert.Contains(t, c.run("", "explain", "pv/v500").stdout, "being deleted")
 	})
+	t.Run("a namespace is completed", func(t *testing.T) {
+		c := p.newConsole(t, p.config)
+		cmd := exec.Command(program(t, "kubectl-csistate"),
+			"__completeNoDesc", "check", "--kubeconfig="+c.kubeconfig, "-n", "def")
+		assert.Equal(t, "default\n:4\n", string(fixture.Must(cmd.Output()))) // 4 says not to offer file names
+	})
 	t.Run("a kind that is forbidden is named and skipped", func(t *testing.T) {
 		p.grant("limited", "list persistentvolumes", "list csinodes")
 		result := p.newConsole(t, p.configAs("limited")).run("", "check")

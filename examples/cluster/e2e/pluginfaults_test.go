@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -32,12 +31,14 @@ func (s *site) fail(op string, code codes.Code) {
 	})
 }
 
+// register sets the driver's node ID on a CSINode. With no ID it unregisters the driver.
 func (p *plane) register(node, nodeID string) {
-	entry := fixture.Must(csinode.EnsureCSINodeOwned(p.t.Context(), p.admin.StorageV1().CSINodes(), p.admin.CoreV1().Nodes(), node))
-	fixture.Patch(p.admin.StorageV1().CSINodes(), entry.CSINode.Name, `{"spec":{"drivers":[]}}`)
+	csiNodes := p.admin.StorageV1().CSINodes()
+	fixture.Must(csinode.EnsureCSINodeOwned(p.t.Context(), csiNodes, p.admin.CoreV1().Nodes(), node))
+	fixture.Patch(csiNodes, node, `{"spec":{"drivers":[]}}`)
 	if nodeID != "" {
 		drivers := `{"spec":{"drivers":[{"name":"` + fixture.Driver + `","nodeID":"` + nodeID + `"}]}}`
-		fixture.Patch(p.admin.StorageV1().CSINodes(), node, drivers)
+		fixture.Patch(csiNodes, node, drivers)
 	}
 }
 
@@ -77,7 +78,7 @@ func TestThePluginFindsEachFaultOfAnAttachment(t *testing.T) {
 	fixture.Patch(nodes, "n1", useVolumes("v"), "status")
 	c.await()
 
-	// The registration under it.
+	// The driver's registration changes while the volume is attached.
 	p.register("n1", "")
 	c.await("attachment-driver-unregistered")
 	p.register("n1", "n1/m2")
@@ -178,7 +179,7 @@ func TestThePluginFindsEachFaultOfAPVCOrAClaim(t *testing.T) {
 		c.await()
 	}
 
-	// A claim.
+	// A claim in the ledger.
 	holder := claims.Holder{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 	require.NoError(t, claims.Acquire(t.Context(), p.claimStore(), "v", claims.Claim{Holder: holder, NodeID: "n1/m1"}))
 	c.await()
@@ -189,7 +190,7 @@ func TestThePluginFindsEachFaultOfAPVCOrAClaim(t *testing.T) {
 	cm.ResourceVersion = ""
 	fixture.Must(configMaps.Update(t.Context(), &cm, metav1.UpdateOptions{}))
 	c.await()
-	fixture.Patch(p.admin.CoreV1().Pods(fixture.Namespace), "db", `{"status":{"phase":"`+string(corev1.PodFailed)+`"}}`, "status")
+	fixture.Patch(p.admin.CoreV1().Pods(fixture.Namespace), "db", `{"status":{"phase":"Failed"}}`, "status")
 	c.await("claim-holder-gone")
 	reap := func(answer error) claims.Report {
 		report, _ := claims.ReapOnStart(t.Context(), claims.Config{

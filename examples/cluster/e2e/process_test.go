@@ -76,7 +76,8 @@ func (p *plane) start(t testing.TB, path string, args ...string) *process {
 	}()
 	t.Cleanup(func() {
 		running := proc.running()
-		if proc.kill(); t.Failed() && (running || proc.ProcessState.Exited()) {
+		proc.kill()
+		if t.Failed() && (running || proc.ProcessState.Exited()) {
 			text := string(fixture.Must(os.ReadFile(proc.log)))
 			t.Logf("the end of the log of %s:\n%s", filepath.Base(path), text[max(0, len(text)-2000):])
 		}
@@ -112,15 +113,21 @@ func (proc *process) kill() {
 
 // leads reports whether the process holds the Lease with this prefix and the driver's name.
 func (p *plane) leads(proc *process, prefix string) bool {
-	lease, err := fixture.Live(p.t.Context(), p.admin.CoordinationV1().Leases(fixture.Namespace))(prefix + "-disk-example-com")
-	return err == nil && strings.Contains(ptr.Deref(lease.Spec.HolderIdentity, ""), fmt.Sprintf("_%d_", proc.Process.Pid))
+	leases := p.admin.CoordinationV1().Leases(fixture.Namespace)
+	lease, err := fixture.Live(p.t.Context(), leases)(prefix + "-disk-example-com")
+	if err != nil {
+		return false
+	}
+	return strings.Contains(ptr.Deref(lease.Spec.HolderIdentity, ""), fmt.Sprintf("_%d_", proc.Process.Pid))
 }
 
 // Flags for the example programs.
 var (
 	unlimited = []string{"--kube-api-qps=5000", "--kube-api-burst=5000"}
-	quick     = slices.Clip(append([]string{"--retry-interval-start=100ms", "--retry-interval-max=1s", "-v=2"}, unlimited...))
-	elected   = slices.Clip(append([]string{
+	quick     = slices.Clip(append([]string{
+		"--retry-interval-start=100ms", "--retry-interval-max=1s", "-v=2",
+	}, unlimited...))
+	elected = slices.Clip(append([]string{
 		"--leader-election", "--leader-election-lease-duration=" + leaseDuration.String(),
 		"--leader-election-renew-deadline=4s", "--leader-election-retry-period=500ms",
 	}, quick...))
@@ -138,7 +145,8 @@ type site struct {
 }
 
 func (p *plane) newSite(t testing.TB) *site {
-	s := &site{plane: p, t: t, array: &backend.Array{}, dir: fixture.Must(os.MkdirTemp(p.dir, "site")), proxies: map[string]*proxy{}} //nolint:usetesting // as in startPlane
+	dir := fixture.Must(os.MkdirTemp(p.dir, "site")) //nolint:usetesting // as in startPlane
+	s := &site{plane: p, t: t, array: &backend.Array{}, dir: dir, proxies: map[string]*proxy{}}
 	s.serve("array", s.array)
 	return s
 }
@@ -174,7 +182,9 @@ func (s *site) runAs(path, name string, flags ...string) *process {
 
 func (s *site) awaitPublished(volume string, nodeIDs ...string) {
 	s.t.Helper()
-	eventually(s.t, fmt.Sprint(volume, " to be on ", nodeIDs), func() bool { return fmt.Sprint(s.array.Volume(volume).NodeIDs) == fmt.Sprint(nodeIDs) })
+	eventually(s.t, fmt.Sprint(volume, " to be on ", nodeIDs), func() bool {
+		return slices.Equal(s.array.Volume(volume).NodeIDs, nodeIDs)
+	})
 }
 
 // inParallel calls f for each number below n, on a few goroutines.
@@ -193,7 +203,8 @@ func inParallel(t testing.TB, n int, f func(i int)) {
 			}
 		})
 	}
-	if running.Wait(); t.Failed() {
+	running.Wait()
+	if t.Failed() {
 		t.FailNow()
 	}
 }

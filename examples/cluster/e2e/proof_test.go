@@ -86,7 +86,9 @@ func (p *plane) addWebhook(review func(context.Context) (patch string)) {
 			Rules: []admissionregistrationv1.RuleWithOperations{{
 				Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.Update},
 				Rule: admissionregistrationv1.Rule{
-					APIGroups: []string{storagev1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"volumeattachments"},
+					APIGroups:   []string{storagev1.GroupName},
+					APIVersions: []string{"v1"},
+					Resources:   []string{"volumeattachments"},
 				},
 			}},
 			SideEffects:             ptr.To(admissionregistrationv1.SideEffectClassNone),
@@ -94,7 +96,8 @@ func (p *plane) addWebhook(review func(context.Context) (patch string)) {
 			AdmissionReviewVersions: []string{"v1"},
 		}},
 	}
-	fixture.Must(p.admin.AdmissionregistrationV1().MutatingWebhookConfigurations().Create(p.t.Context(), configuration, metav1.CreateOptions{}))
+	webhooks := p.admin.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	fixture.Must(webhooks.Create(p.t.Context(), configuration, metav1.CreateOptions{}))
 	probe := fixture.Attachment(p.admin, "probe", "pv", "node")
 	eventually(p.t, "the webhook", func() bool {
 		probe = fixture.Touch(p.admin.StorageV1().VolumeAttachments(), probe)

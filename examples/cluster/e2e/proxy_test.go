@@ -26,7 +26,7 @@ import (
 // test delay and drop what comes back.
 type proxy struct {
 	mu       sync.Mutex
-	requests map[string]int // by method, for single objects but for Leases and Events
+	requests map[string]int // by method, without watches and without those for Leases and Events
 	watches  int
 	// tamper, if set, is called before each reply or batch of watch events is passed on. It may
 	// wait. If it returns true, that is lost along with the connection.
@@ -39,7 +39,9 @@ type proxy struct {
 func newProxy(t testing.TB, config *rest.Config, kubeconfig string) *proxy {
 	p := &proxy{requests: map[string]int{}}
 	forward := httputil.NewSingleHostReverseProxy(fixture.Must(url.Parse(config.Host)))
-	forward.Transport, forward.FlushInterval, forward.ErrorLog = fixture.Must(rest.TransportFor(config)), -1, log.New(io.Discard, "", 0)
+	forward.Transport = fixture.Must(rest.TransportFor(config))
+	forward.FlushInterval = -1
+	forward.ErrorLog = log.New(io.Discard, "", 0)
 	forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
 	forward.ModifyResponse = func(r *http.Response) error {
 		if r.Request.URL.Query().Has("watch") {
@@ -59,7 +61,10 @@ func newProxy(t testing.TB, config *rest.Config, kubeconfig string) *proxy {
 			http.Error(w, "too old resource version", http.StatusGone)
 		}
 	}))
-	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
 	require.NoError(t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"proxy": {Server: server.URL}},
 		Contexts:       map[string]*clientcmdapi.Context{"proxy": {Cluster: "proxy"}},

@@ -24,11 +24,17 @@ func (p *plane) grant(user string, rights ...string) kubernetes.Interface {
 	role := &rbacv1.ClusterRole{ObjectMeta: fixture.Named(name)}
 	for _, right := range rights {
 		verbs, resource, _ := strings.Cut(right, " ")
-		role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{"", "storage.k8s.io"}, Resources: []string{resource}, Verbs: strings.Split(verbs, ",")})
+		role.Rules = append(role.Rules, rbacv1.PolicyRule{
+			APIGroups: []string{"", "storage.k8s.io"},
+			Resources: []string{resource},
+			Verbs:     strings.Split(verbs, ","),
+		})
 	}
 	fixture.Must(p.admin.RbacV1().ClusterRoles().Create(p.t.Context(), role, metav1.CreateOptions{}))
 	fixture.Must(p.admin.RbacV1().ClusterRoleBindings().Create(p.t.Context(), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: fixture.Named(name), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: user}},
+		ObjectMeta: fixture.Named(name),
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: name},
+		Subjects:   []rbacv1.Subject{{Kind: "User", Name: user}},
 	}, metav1.CreateOptions{}))
 	p.awaitRule(user, role.Rules[0])
 	return kubernetes.NewForConfigOrDie(p.configAs(user))
@@ -39,7 +45,8 @@ func (p *plane) account(program string) *rest.Config {
 	var user string
 	var rules []rbacv1.PolicyRule
 	admin := fixture.Must(client.New(p.config, client.Options{}))
-	for document := range strings.SplitSeq(string(fixture.Must(os.ReadFile(filepath.Join("..", program, "rbac.yaml")))), "\n---\n") {
+	manifest := fixture.Must(os.ReadFile(filepath.Join("..", program, "rbac.yaml")))
+	for document := range strings.SplitSeq(string(manifest), "\n---\n") {
 		obj, _, err := scheme.Codecs.UniversalDeserializer().Decode([]byte(document), nil, nil)
 		fixture.Check(err)
 		switch o := obj.(type) {
@@ -62,10 +69,17 @@ func (p *plane) account(program string) *rest.Config {
 
 func (p *plane) awaitRule(user string, rule rbacv1.PolicyRule) {
 	resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{
-		Namespace: fixture.Namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0], Resource: resource, Subresource: subresource,
-	}}}
+	review := &authorizationv1.SubjectAccessReview{}
+	review.Spec.User = user
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Namespace:   fixture.Namespace,
+		Verb:        rule.Verbs[0],
+		Group:       rule.APIGroups[0],
+		Resource:    resource,
+		Subresource: subresource,
+	}
+	reviews := p.admin.AuthorizationV1().SubjectAccessReviews()
 	eventually(p.t, "the rights of "+user, func() bool {
-		return fixture.Must(p.admin.AuthorizationV1().SubjectAccessReviews().Create(p.t.Context(), review, metav1.CreateOptions{})).Status.Allowed
+		return fixture.Must(reviews.Create(p.t.Context(), review, metav1.CreateOptions{})).Status.Allowed
 	})
 }

@@ -20,7 +20,8 @@ import (
 	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
-var ledgerCycles = flag.Int("ledger.cycles", 60, "Detach and re-attach cycles of the tests with two replicas, ten at a time.")
+var ledgerCycles = flag.Int("ledger.cycles", 60,
+	"Detach and re-attach cycles of the tests with two replicas, ten at a time.")
 
 const pairVolumes = 10
 
@@ -110,7 +111,8 @@ func (p *pair) serveFrom(i int) {
 	if p.attacher != nil {
 		p.attacher.kill()
 	}
-	p.serving, p.attacher = i, p.run("attacher", append(quick, p.socket(i), "--follow-ups=")...)
+	p.serving = i
+	p.attacher = p.run("attacher", append(quick, p.socket(i), "--follow-ups=")...)
 }
 
 func (p *pair) locked(f func()) {
@@ -129,7 +131,9 @@ func (p *pair) attachAll() {
 	p.locked(func() { p.wanted = true })
 	p.each(func(volume string) { p.ask(volume, "a") })
 	p.each(func(volume string) {
-		eventually(p.t, "the attach", func() bool { return attach.StateOf(p.attachment(volume, "a")) == attach.Attached })
+		eventually(p.t, "the attach", func() bool {
+			return attach.StateOf(p.attachment(volume, "a")) == attach.Attached
+		})
 	})
 }
 
@@ -156,8 +160,11 @@ func (p *pair) expectDetaches(rounds int) {
 
 func TestC8TwoReplicasSendEachDetachOnce(t *testing.T) {
 	t.Parallel()
-	p, rounds := newPair(t, "--timeout=600s"), *ledgerCycles/pairVolumes
-	eventually(t, "the leader's term", func() bool { return len(p.replicas[p.leader()].logged("its holder is alive")) > 0 })
+	p := newPair(t, "--timeout=600s")
+	rounds := *ledgerCycles / pairVolumes
+	eventually(t, "the leader's term", func() bool {
+		return len(p.replicas[p.leader()].logged("its holder is alive")) > 0
+	})
 	for range rounds {
 		p.beginDetach()
 		p.awaitDetach()
@@ -172,9 +179,11 @@ func TestC8TwoReplicasSendEachDetachOnce(t *testing.T) {
 // were on their way arrive as late as they can: just after the volumes have been attached again.
 func TestTwoReplicasDetachNoLiveDisk(t *testing.T) {
 	t.Parallel()
-	p, rounds := newPair(t, "--timeout=3s"), *ledgerCycles/pairVolumes
+	p := newPair(t, "--timeout=3s")
+	rounds := *ledgerCycles / pairVolumes
 	for round := range rounds {
-		freeze, victim := round%2 == 1, p.leader()
+		freeze := round%2 == 1
+		victim := p.leader()
 		switch round / 2 % 3 {
 		case 0: // the standby serves, and is hit
 			victim = 1 - victim
@@ -214,12 +223,14 @@ func TestTwoReplicasDetachNoLiveDisk(t *testing.T) {
 	p.expectDetaches(rounds)
 }
 
-// settle replaces the replica that was hit. One that was frozen first gets the time to act on what it
-// had in hand: until it exits for its lost Lease, or has served a call.
+// settle replaces the replica that was hit. One that was frozen may first go on with its work, until it
+// exits because it has lost its Lease, or has served a call.
 func (p *pair) settle(victim int) {
 	if proc := p.replicas[victim]; proc.running() {
 		conn := p.dial(victim)
-		eventually(p.t, "the replica to wake", func() bool { return !proc.running() || probe(p.t.Context(), conn) == nil })
+		eventually(p.t, "the replica to wake", func() bool {
+			return !proc.running() || probe(p.t.Context(), conn) == nil
+		})
 		proc.kill()
 	}
 	p.replicas[victim] = p.runReplica(program(p.t, "driver"), victim, p.flags...)

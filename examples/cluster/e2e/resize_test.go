@@ -25,7 +25,11 @@ func TestResizeHazards(t *testing.T) {
 }
 
 func (p *plane) addClass(name string) {
-	class := &storagev1.VolumeAttributesClass{ObjectMeta: fixture.Named(name), DriverName: fixture.Driver, Parameters: map[string]string{"tier": name}}
+	class := &storagev1.VolumeAttributesClass{
+		ObjectMeta: fixture.Named(name),
+		DriverName: fixture.Driver,
+		Parameters: map[string]string{"tier": name},
+	}
 	fixture.Must(p.admin.StorageV1().VolumeAttributesClasses().Create(p.t.Context(), class, metav1.CreateOptions{}))
 }
 
@@ -34,37 +38,40 @@ func TestResizeWithTheSidecar(t *testing.T) {
 	pvcs, pvs := p.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), p.admin.CoreV1().PersistentVolumes()
 	await := func(t *testing.T, name, want string) {
 		t.Helper()
-		eventually(t, want, func() bool { return hazards.Summary(fixture.Get(pvcs, name), fixture.Get(pvs, name)) == want })
+		eventually(t, want, func() bool {
+			return hazards.Summary(fixture.Get(pvcs, name), fixture.Get(pvs, name)) == want
+		})
 	}
 	awaitEvent := func(t *testing.T, name, reason string) {
 		t.Helper()
 		eventually(t, "the event "+reason, func() bool { return p.events(name, reason) > 0 })
 	}
-	run := func(name, claim string, driverFlags []string, test func(*testing.T, *site, string)) {
+	run := func(name, pvc string, driverFlags []string, test func(*testing.T, *site, string)) {
 		t.Run(name, func(t *testing.T) {
 			s := p.newSite(t)
-			fixture.BoundClaim(p.admin, claim)
+			fixture.BoundClaim(p.admin, pvc)
 			s.run("driver", driverFlags...)
 			s.run("resizer", append(unlimited, "--leader-election=false", "-v=2")...)
-			test(t, s, claim)
+			test(t, s, pvc)
 		})
 	}
 
-	run("without a node step", "plain", nil, func(t *testing.T, s *site, name string) {
+	run("without NodeExpandVolume", "plain", nil, func(t *testing.T, s *site, name string) {
 		fixture.Patch(pvcs, name, fixture.RequestSize("2048Mi"))
 		await(t, name, "pv=2Gi claim=2Gi")
 		assert.EqualValues(t, 2<<30, s.array.Volume(name).Size)
 		awaitEvent(t, name, "VolumeResizeSuccessful")
 	})
-	run("with a node step", "node", []string{"--node-expansion"}, func(t *testing.T, _ *site, name string) {
+	run("with NodeExpandVolume", "node", []string{"--node-expansion"}, func(t *testing.T, _ *site, name string) {
 		p.addNode("a")
 		fixture.Pod(p.admin, name, "a", name)
 		fixture.Patch(pvcs, name, fixture.RequestSize("2Gi"))
 		await(t, name, "pv=2Gi claim=1Gi FileSystemResizePending Resizing")
 
 		kubelet := p.asNode("a").CoreV1()
-		pvc := fixture.Get(kubelet.PersistentVolumeClaims(fixture.Namespace), name)
-		_, err := resize.ExpandOnNode(t.Context(), kubelet.PersistentVolumeClaims(fixture.Namespace), pvc, fixture.Get(kubelet.PersistentVolumes(), name), time.Minute,
+		kubeletPVCs := kubelet.PersistentVolumeClaims(fixture.Namespace)
+		pvc, pv := fixture.Get(kubeletPVCs, name), fixture.Get(kubelet.PersistentVolumes(), name)
+		_, err := resize.ExpandOnNode(t.Context(), kubeletPVCs, pvc, pv, time.Minute,
 			func(_ context.Context, size resource.Quantity) error {
 				assert.Equal(t, "2Gi", size.String())
 				fixture.Touch(pvcs, pvc)
@@ -74,22 +81,25 @@ func TestResizeWithTheSidecar(t *testing.T) {
 		await(t, name, "pv=2Gi claim=2Gi")
 		eventually(t, "the annotation to go", func() bool { return len(fixture.Get(pvs, name).Annotations) == 0 })
 	})
-	run("the record of a node step comes after the claim has finished", "late", nil, func(t *testing.T, _ *site, name string) {
+	run("pre-resize-capacity is set after the PVC has finished", "late", nil, func(t *testing.T, _ *site, name string) {
 		fixture.Patch(pvcs, name, fixture.RequestSize("2Gi"))
 		awaitEvent(t, name, "VolumeResizeSuccessful")
-		for range 2 { // the claim's last event may still see to the first
-			fixture.Patch(pvs, name, `{"metadata":{"annotations":{"volume.alpha.kubernetes.io/pre-resize-capacity":"1Gi"}}}`)
+		const annotation = `{"volume.alpha.kubernetes.io/pre-resize-capacity":"1Gi"}`
+		for range 2 { // the first may be removed by the sync for the PVC's last event
+			fixture.Patch(pvs, name, `{"metadata":{"annotations":`+annotation+`}}`)
 			eventually(t, "the annotation to go", func() bool { return len(fixture.Get(pvs, name).Annotations) == 0 })
 		}
 	})
-	if p.old { // which neither lets a request be lowered nor serves classes
+	if p.old { // Kubernetes 1.29 cannot lower a request, and has no VolumeAttributesClasses
 		return
 	}
 	t.Run("only a CSI volume can have a class", func(t *testing.T) { // so a migrated one is never modified
 		fixture.BoundClaim(p.admin, "in-tree", func(pv *corev1.PersistentVolume) {
-			pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}}
+			disk := &corev1.GCEPersistentDiskVolumeSource{PDName: "disk"}
+			pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{GCEPersistentDisk: disk}
 		})
-		_, err := pvs.Patch(t.Context(), "in-tree", types.MergePatchType, []byte(fixture.RequestClass("gold")), metav1.PatchOptions{})
+		patch := []byte(fixture.RequestClass("gold"))
+		_, err := pvs.Patch(t.Context(), "in-tree", types.MergePatchType, patch, metav1.PatchOptions{})
 		require.ErrorContains(t, err, "spec.csi")
 	})
 	run("an impossible request is lowered", "recover", nil, func(t *testing.T, _ *site, name string) {
@@ -97,8 +107,10 @@ func TestResizeWithTheSidecar(t *testing.T) {
 		await(t, name, "pv=1Gi claim=1Gi ControllerResizeError")
 		awaitEvent(t, name, "VolumeResizeFailed")
 		failed := fixture.Get(pvcs, name)
-		assert.Equal(t, corev1.PersistentVolumeClaimControllerResizeInfeasible, failed.Status.AllocatedResourceStatuses["storage"])
-		assert.Never(t, func() bool { return fixture.Get(pvcs, name).ResourceVersion != failed.ResourceVersion }, 2*time.Second, 500*time.Millisecond, "retried quickly")
+		resizeStatus := failed.Status.AllocatedResourceStatuses["storage"]
+		assert.Equal(t, corev1.PersistentVolumeClaimControllerResizeInfeasible, resizeStatus)
+		written := func() bool { return fixture.Get(pvcs, name).ResourceVersion != failed.ResourceVersion }
+		assert.Never(t, written, 2*time.Second, 500*time.Millisecond, "retried quickly")
 		fixture.Patch(pvcs, name, fixture.RequestSize("5Gi"))
 		await(t, name, "pv=5Gi claim=5Gi")
 	})
@@ -110,7 +122,8 @@ func TestResizeWithTheSidecar(t *testing.T) {
 		await(t, name, "pv=1Gi claim=1Gi gold gold")
 		awaitEvent(t, name, "VolumeModifySuccessful")
 
-		fixture.Patch(pvcs, name, `{"spec":{"volumeAttributesClassName":"silver","resources":{"requests":{"storage":"3Gi"}}}}`)
+		const both = `{"spec":{"volumeAttributesClassName":"silver","resources":{"requests":{"storage":"3Gi"}}}}`
+		fixture.Patch(pvcs, name, both)
 		await(t, name, "pv=3Gi claim=3Gi silver silver")
 		assert.Equal(t, map[string]string{"tier": "silver"}, s.array.Volume(name).Parameters)
 	})

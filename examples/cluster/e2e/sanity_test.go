@@ -22,7 +22,8 @@ import (
 
 // dial connects to a replica of the driver.
 func (s *site) dial(replica int) *grpc.ClientConn {
-	conn := fixture.Must(grpc.NewClient(fmt.Sprint("unix://", s.dir, "/csi", replica), grpc.WithTransportCredentials(insecure.NewCredentials())))
+	target := fmt.Sprint("unix://", s.dir, "/csi", replica)
+	conn := fixture.Must(grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials())))
 	s.t.Cleanup(func() { require.NoError(s.t, conn.Close()) })
 	return conn
 }
@@ -71,7 +72,8 @@ func TestTheDriverPassesCSISanity(t *testing.T) {
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	suite, reporter := ginkgo.GinkgoConfiguration()
 	suite.FocusStrings, suite.SkipStrings = []string{"Controller"}, []string{"GroupController"}
-	suite.RandomSeed, reporter.NoColor = 1, true
+	suite.RandomSeed = 1
+	reporter.NoColor = true
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
 
 	assert.NotZero(t, s.array.Calls(backend.Publish))

@@ -34,7 +34,8 @@ import (
 const (
 	attacherLease = "external-attacher-leader-disk-example-com"
 
-	renewDeadline, retryPeriod = 4 * time.Second, 500 * time.Millisecond
+	renewDeadline = 4 * time.Second
+	retryPeriod   = 500 * time.Millisecond
 )
 
 // An elector campaigns until ctx ends, and then releases the Lease.
@@ -56,16 +57,24 @@ func clientGo(identity string, started func(context.Context)) elector {
 
 func csiLibUtils(ctx context.Context, config *rest.Config, lease string) {
 	csileaderelection.RunWithLeaderElection(ctx, config, standardflags.SidecarConfiguration{
-		LeaderElection: true, LeaderElectionNamespace: fixture.Namespace,
-		LeaderElectionLeaseDuration: leaseDuration, LeaderElectionRenewDeadline: renewDeadline, LeaderElectionRetryPeriod: retryPeriod,
+		LeaderElection:              true,
+		LeaderElectionNamespace:     fixture.Namespace,
+		LeaderElectionLeaseDuration: leaseDuration,
+		LeaderElectionRenewDeadline: renewDeadline,
+		LeaderElectionRetryPeriod:   retryPeriod,
 	}, func(context.Context) {}, lease, http.NewServeMux(), true)
 }
 
 func controllerRuntime(ctx context.Context, config *rest.Config, lease string) {
 	m := fixture.Must(manager.New(config, manager.Options{
-		LeaderElection: true, LeaderElectionNamespace: fixture.Namespace, LeaderElectionID: lease, LeaderElectionReleaseOnCancel: true,
-		LeaseDuration: ptr.To(leaseDuration), RenewDeadline: ptr.To(renewDeadline), RetryPeriod: ptr.To(retryPeriod),
-		Metrics: metricsserver.Options{BindAddress: "0"},
+		LeaderElection:                true,
+		LeaderElectionNamespace:       fixture.Namespace,
+		LeaderElectionID:              lease,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 ptr.To(leaseDuration),
+		RenewDeadline:                 ptr.To(renewDeadline),
+		RetryPeriod:                   ptr.To(retryPeriod),
+		Metrics:                       metricsserver.Options{BindAddress: "0"},
 	}))
 	_ = m.Start(ctx) // it fails when it loses the Lease
 }

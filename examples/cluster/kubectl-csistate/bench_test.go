@@ -64,7 +64,9 @@ func writeDump(b *testing.B, path, format string, nodes int) {
 	}
 	head, separator, tail := "apiVersion: v1\nitems:\n", "", "kind: List\n"
 	if format == "json" {
-		head, separator, tail = "{\n    \"apiVersion\": \"v1\",\n    \"items\": [\n", ",\n", "\n    ],\n    \"kind\": \"List\"\n}\n"
+		head = "{\n    \"apiVersion\": \"v1\",\n    \"items\": [\n"
+		separator = ",\n"
+		tail = "\n    ],\n    \"kind\": \"List\"\n}\n"
 	}
 	var templates []string
 	for _, obj := range c.objects {
@@ -84,7 +86,8 @@ func writeDump(b *testing.B, path, format string, nodes int) {
 			_, handle, _ := strings.Cut(string(volume), "^")
 			renamed := strings.ReplaceAll(handle, number, renames[1])
 			renames = append(renames,
-				attach.Name(fixture.Driver, handle, node.Name), attach.Name(fixture.Driver, renamed, "worker-"+renames[1]))
+				attach.Name(fixture.Driver, handle, node.Name),
+				attach.Name(fixture.Driver, renamed, "worker-"+renames[1]))
 		}
 		rename := strings.NewReplacer(renames...)
 		for i, template := range templates {

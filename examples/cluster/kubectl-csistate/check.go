@@ -40,13 +40,16 @@ func checkCommand(o *options) *cobra.Command {
 
 func (o *options) check(ctx context.Context) error {
 	s, report, err := o.look(ctx)
-	if err == nil && report.Unconfirmed() && !o.hasDump() {
-		report, err = o.lookAgain(ctx, report)
-	} else if err == nil {
-		o.warnOfAnOldDump(s, report)
-	}
 	if err != nil {
 		return err
+	}
+	if o.hasDump() {
+		o.warnOfAnOldDump(s, report)
+	} else if report.Unconfirmed() {
+		report, err = o.lookAgain(ctx, report)
+		if err != nil {
+			return err
+		}
 	}
 	if err := write(o, report, reportText); err != nil {
 		return err
@@ -81,10 +84,10 @@ func (o *options) lookAgain(ctx context.Context, first diagnose.Report) (diagnos
 	return second.ConfirmedBy(first), err
 }
 
-// warnOfAnOldDump speaks up if a finding may have been work in progress when the dump was saved.
+// warnOfAnOldDump prints a note if a finding may have been work in progress when the dump was saved.
 func (o *options) warnOfAnOldDump(s *snapshot.Snapshot, report diagnose.Report) {
 	wasYoung := func(f diagnose.Finding) bool { return s.Newest.Sub(f.Since) < o.olderThan }
-	if o.hasDump() && o.at.IsZero() && slices.ContainsFunc(report.Findings, wasYoung) {
+	if o.at.IsZero() && slices.ContainsFunc(report.Findings, wasYoung) {
 		o.note("Ages count up to now. If the dump was saved soon after its newest timestamp, pass --at=%s.",
 			s.Newest.UTC().Format(time.RFC3339))
 	}

@@ -34,13 +34,17 @@ func TestAHealthyClusterHasNoFinding(t *testing.T) {
 			c.remove(c.va)
 		},
 		"a PV that is being deleted is still attached": func(c *cluster) { c.pv.DeletionTimestamp = &longAgo },
-		"a driver has no ControllerPublishVolume":      func(c *cluster) { c.va.Finalizers, c.va.Annotations = nil, nil },
+		"a driver has no ControllerPublishVolume": func(c *cluster) {
+			c.va.Finalizers = nil
+			c.va.Annotations = nil
+		},
 		"an in-tree PV is migrated": func(c *cluster) {
 			c.pv.Spec.CSI = nil
 			c.pv.Annotations = map[string]string{"pv.kubernetes.io/migrated-to": fixture.Driver}
 		},
 		"a volume is inline": func(c *cluster) {
-			c.va.Spec.Source.PersistentVolumeName, c.va.Spec.Source.InlineVolumeSpec = nil, &c.pv.Spec
+			c.va.Spec.Source.PersistentVolumeName = nil
+			c.va.Spec.Source.InlineVolumeSpec = &c.pv.Spec
 			c.remove(c.pv)
 		},
 		"a Node that is out of service has a stale volumesInUse": func(c *cluster) {
@@ -50,7 +54,9 @@ func TestAHealthyClusterHasNoFinding(t *testing.T) {
 		"a Node lists a volume that is not a CSI one": func(c *cluster) {
 			c.n2.Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/iscsi/portal:lun"}}
 		},
-		"a PVC is not bound yet": func(c *cluster) { c.pvc.Status = corev1.PersistentVolumeClaimStatus{Phase: "Pending"} },
+		"a PVC is not bound yet": func(c *cluster) {
+			c.pvc.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending}
+		},
 		"a claim's holder lives": func(c *cluster) { c.claim(t, claims.Claim{Holder: c.podHolder()}) },
 		"a claim's holder is of a kind that cannot be checked": func(c *cluster) {
 			c.claim(t, claims.Claim{Holder: claims.Holder{Kind: "VirtualMachine", Name: "a"}})
@@ -106,6 +112,22 @@ func TestAKindThatTheDumpLacksIsUnknown(t *testing.T) {
 	}
 }
 
+func TestAModificationSaysThatTheClassesAreUnknown(t *testing.T) {
+	c := healthyCluster()
+	c.removeKind("VolumeAttributesClass")
+	assert.Empty(t, c.check(t).Skipped, "no PVC needs a class")
+
+	// No external-resizer runs, so the PVC's status does not say whether the class exists.
+	c.pvc.Spec.VolumeAttributesClassName = new("iron")
+	report := c.check(t)
+	assert.Equal(t, []diagnose.ID{diagnose.ModificationStalled}, idsOf(report))
+	assert.Equal(t, []diagnose.Skip{{
+		Kind:   snapshot.VolumeAttributesClass,
+		Reason: "the dump has none",
+		Checks: []diagnose.ID{diagnose.ModificationNeedsClass},
+	}}, report.Skipped)
+}
+
 func TestAnEmptyTypedListIsNotUnknown(t *testing.T) {
 	c := healthyCluster()
 	c.removeKind("Node")
@@ -155,8 +177,12 @@ func TestAPVIsNotRepairableWhileItsVolumeMayBeAttached(t *testing.T) {
 		return slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool { return f.Repairable })
 	}
 	assert.True(t, repairable(func(*cluster) {}))
-	assert.False(t, repairable(func(c *cluster) { c.n2.Status.VolumesInUse = append(c.n2.Status.VolumesInUse, uniqueName("disk")) }))
-	assert.False(t, repairable(func(c *cluster) { c.claim(t, claims.Claim{Holder: claims.Holder{Kind: "Job", Name: "a"}}) }))
+	assert.False(t, repairable(func(c *cluster) {
+		c.n2.Status.VolumesInUse = append(c.n2.Status.VolumesInUse, uniqueName("disk"))
+	}))
+	assert.False(t, repairable(func(c *cluster) {
+		c.claim(t, claims.Claim{Holder: claims.Holder{Kind: "Job", Name: "a"}})
+	}))
 	assert.False(t, repairable(func(c *cluster) { c.removeKind("Node") }))
 }
 
@@ -194,7 +220,8 @@ func TestTheDocsShowTheRealOutput(t *testing.T) {
 	check := plugin(t, "", "check", "-f", sample)
 	assert.Empty(t, check.stderr)
 	assert.Contains(t, doc("README.md"), "```text\n"+check.stdout+"```\n")
-	assert.Contains(t, doc("docs/plugin.md"), "```text\n"+plugin(t, "", "explain", "pod/db-0", "-f", sample).stdout+"```\n")
+	explain := plugin(t, "", "explain", "pod/db-0", "-f", sample)
+	assert.Contains(t, doc("docs/plugin.md"), "```text\n"+explain.stdout+"```\n")
 	for id, check := range diagnose.Checks {
 		assert.Contains(t, doc("docs/findings.md"), "| `"+string(id)+"` | "+string(check.Severity)+" |")
 	}

@@ -34,7 +34,8 @@ type outcome struct {
 
 func plugin(t testing.TB, stdin string, args ...string) outcome {
 	var stdout, stderr bytes.Buffer
-	code := run(t.Context(), args, genericiooptions.IOStreams{In: strings.NewReader(stdin), Out: &stdout, ErrOut: &stderr})
+	streams := genericiooptions.IOStreams{In: strings.NewReader(stdin), Out: &stdout, ErrOut: &stderr}
+	code := run(t.Context(), args, streams)
 	return outcome{code: code, stdout: stdout.String(), stderr: stderr.String()}
 }
 
@@ -70,7 +71,11 @@ func healthyCluster() *cluster {
 
 func meta(namespace, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Namespace: namespace, Name: name, UID: types.UID("uid-" + name), ResourceVersion: "7", CreationTimestamp: longAgo,
+		Namespace:         namespace,
+		Name:              name,
+		UID:               types.UID("uid-" + name),
+		ResourceVersion:   "7",
+		CreationTimestamp: longAgo,
 	}
 }
 
@@ -96,14 +101,18 @@ func (c *cluster) addNode(name string) (*corev1.Node, *storagev1.CSINode) {
 
 func (c *cluster) addWorkload(podName, pvcName, pvName string, node *corev1.Node) (*corev1.Pod, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume, *storagev1.VolumeAttachment) {
 	pod := fixture.NewPod(podName, node.Name, pvcName)
-	pod.ObjectMeta, pod.Status.Phase = meta(fixture.Namespace, podName), corev1.PodRunning
+	pod.ObjectMeta = meta(fixture.Namespace, podName)
+	pod.Status.Phase = corev1.PodRunning
 
 	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: meta(fixture.Namespace, pvcName)}
-	pvc.Spec.VolumeName, pvc.Spec.Resources.Requests = pvName, fixture.Storage("1Gi")
-	pvc.Status.Phase, pvc.Status.Capacity = corev1.ClaimBound, fixture.Storage("1Gi")
+	pvc.Spec.VolumeName = pvName
+	pvc.Spec.Resources.Requests = fixture.Storage("1Gi")
+	pvc.Status.Phase = corev1.ClaimBound
+	pvc.Status.Capacity = fixture.Storage("1Gi")
 
 	pv := &corev1.PersistentVolume{ObjectMeta: meta("", pvName), Spec: fixture.VolumeSpec(pvName)}
-	pv.Finalizers, pv.Status.Phase = []string{fixture.Finalizer}, corev1.VolumeBound
+	pv.Finalizers = []string{fixture.Finalizer}
+	pv.Status.Phase = corev1.VolumeBound
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: pvc.Namespace, Name: pvc.Name, UID: pvc.UID}
 	c.add(pod, pvc, pv)
 	return pod, pvc, pv, c.attach(pvName, node)
@@ -113,7 +122,8 @@ func (c *cluster) addWorkload(podName, pvcName, pvName string, node *corev1.Node
 func (c *cluster) attach(pv string, node *corev1.Node) *storagev1.VolumeAttachment {
 	va := fixture.NewAttachment("", pv, node.Name)
 	va.ObjectMeta = meta("", attach.Name(fixture.Driver, pv, node.Name))
-	va.Finalizers, va.Status.Attached = []string{fixture.Finalizer}, true
+	va.Finalizers = []string{fixture.Finalizer}
+	va.Status.Attached = true
 	va.Annotations = map[string]string{"csi.alpha.kubernetes.io/node-id": "id-" + node.Name}
 	node.Status.VolumesAttached = append(node.Status.VolumesAttached, corev1.AttachedVolume{Name: uniqueName(pv)})
 	node.Status.VolumesInUse = append(node.Status.VolumesInUse, uniqueName(pv))
@@ -140,7 +150,8 @@ func (c *cluster) stop() {
 func (c *cluster) claim(t testing.TB, claim claims.Claim) *corev1.ConfigMap {
 	configMaps := fakeapi.NewClientset(t).CoreV1().ConfigMaps("storage")
 	store := fixture.Must(claims.NewConfigMapStore(configMaps, fixture.Driver))
-	claim.Node, claim.NodeID = "n1", "id-n1"
+	claim.Node = "n1"
+	claim.NodeID = "id-n1"
 	fixture.Must(store.Put(t.Context(), claims.Record{Volume: "disk", Claims: []claims.Claim{claim}}))
 	cm := &fixture.Must(configMaps.List(t.Context(), metav1.ListOptions{})).Items[0]
 	cm.CreationTimestamp = longAgo

@@ -45,7 +45,8 @@ func largeCluster() *cluster {
 
 // documents returns each object by itself, and a typed list of each kind.
 func (c *cluster) documents() (objects []string, lists map[string]string) {
-	items, versions := map[string][]string{}, map[string]string{}
+	items := map[string][]string{}
+	versions := map[string]string{}
 	for _, obj := range c.objects {
 		kind := typed(obj)
 		objects = append(objects, string(fixture.Must(json.Marshal(obj))))
@@ -77,7 +78,8 @@ func TestEveryFormOfADumpGivesTheSameResult(t *testing.T) {
 	}
 	dir := t.TempDir()
 	for kind, list := range lists {
-		typedJSON, typedYAML = append(typedJSON, list), append(typedYAML, asYAML(list))
+		typedJSON = append(typedJSON, list)
+		typedYAML = append(typedYAML, asYAML(list))
 		save(t, dir, kind+"/all.JSON", list)
 	}
 	save(t, dir, "logs.txt", "not a dump")
@@ -131,7 +133,8 @@ func TestAListThatIsCutShortAnywhereIsAnError(t *testing.T) {
 
 func TestABadFileIsNamedWithTheCause(t *testing.T) {
 	c := largeCluster()
-	long, va := asYAML(c.json()), asYAML(string(fixture.Must(json.Marshal(c.va))))
+	long := asYAML(c.json())
+	va := asYAML(string(fixture.Must(json.Marshal(c.va))))
 	lines := strings.Count(long, "\n")
 	for text, want := range map[string]string{
 		"":                                   "it is empty",
@@ -172,8 +175,11 @@ func TestTextFromObjectsStaysText(t *testing.T) {
 	const text = "-a'b\" $(c) `d`; \\ \x1b[2J\a\r\n\u009b\u202e\U000e0041 é"
 	c := healthyCluster()
 	c.terminate(longAgo)
-	c.va.Name, c.va.Spec.NodeName, c.va.Spec.Attacher = text, text, text
-	c.va.Finalizers, c.va.Status.DetachError = []string{attach.Finalizer(text)}, &storagev1.VolumeError{Message: text}
+	c.va.Name = text
+	c.va.Spec.NodeName = text
+	c.va.Spec.Attacher = text
+	c.va.Finalizers = []string{attach.Finalizer(text)}
+	c.va.Status.DetachError = &storagev1.VolumeError{Message: text}
 	for _, args := range [][]string{
 		{"check"}, {"check", "-o", "json"}, {"check", "-o", "yaml"}, {"explain", "pv/disk"}, {"explain", "pv/" + text},
 	} {

@@ -53,7 +53,8 @@ func (o *options) explain(ctx context.Context, target snapshot.Ref) error {
 		target.Namespace = namespace
 	}
 	if isNamespaced(target.Kind) && namespace == "" {
-		if target, err = findInAnyNamespace(s, target); err != nil {
+		target, err = findInAnyNamespace(s, target)
+		if err != nil {
 			return err
 		}
 	}

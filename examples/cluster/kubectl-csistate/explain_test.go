@@ -30,7 +30,8 @@ func TestEachLinkOfAChainExplainsAllOfIt(t *testing.T) {
          └─ Node n1: Ready; the volume is in volumesAttached; the volume is in volumesInUse
 `
 	c := healthyCluster()
-	for _, target := range []string{"pod/db", "pvc/data", "PersistentVolumes/disk", "volumeattachment.storage.k8s.io/" + c.va.Name} {
+	targets := []string{"pod/db", "pvc/data", "PersistentVolumes/disk", "volumeattachment.storage.k8s.io/" + c.va.Name}
+	for _, target := range targets {
 		assert.Equal(t, chain, c.explain(t, target), target)
 	}
 	assert.Equal(t, chain, c.explain(t, "po", "db", "-n", fixture.Namespace))
@@ -49,7 +50,9 @@ func TestExplainSaysWhatHappensNext(t *testing.T) {
 		"The scheduler picks a node":                        func(c *cluster) { c.pod.Spec.NodeName = "" },
 		"PersistentVolume disk: does not exist":             func(c *cluster) { c.remove(c.pv) },
 		"Node n1: unknown, since the dump has none":         func(c *cluster) { c.removeKind("Node") },
-		"the driver's claims: 1 held":                       func(c *cluster) { c.claim(t, claims.Claim{Holder: c.podHolder()}) },
+		"the driver's claims: 1 held": func(c *cluster) {
+			c.claim(t, claims.Claim{Holder: c.podHolder()})
+		},
 		"calls ControllerExpandVolume for 2Gi": func(c *cluster) {
 			c.pvc.Spec.Resources.Requests = fixture.Storage("2Gi")
 		},
@@ -112,4 +115,7 @@ func TestCompletion(t *testing.T) {
 	assert.Equal(t, []string{"pv/", "pvc/"}, complete("explain", "pv"))
 	assert.Equal(t, []string{"pod/db-0", "pod/web-0"}, complete("explain", "-f", sample, "pod/"))
 	assert.Equal(t, []string{"json", "yaml"}, complete("check", "-o", ""))
+
+	kubeconfig := save(t, t.TempDir(), "kubeconfig", "contexts: [{name: prod, context: {}}, {name: test, context: {}}]")
+	assert.Equal(t, []string{"prod"}, complete("check", "--kubeconfig", kubeconfig, "--context", "p"))
 }

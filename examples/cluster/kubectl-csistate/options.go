@@ -70,7 +70,8 @@ func (o *options) client() (kubernetes.Interface, error) {
 		return nil, err
 	}
 	config.QPS, config.Burst = 50, 50 // for requests that go one at a time
-	config.ContentType, config.WarningHandler = runtime.ContentTypeJSON, rest.NoWarnings{}
+	config.ContentType = runtime.ContentTypeJSON
+	config.WarningHandler = rest.NoWarnings{}
 	return kubernetes.NewForConfig(config)
 }
 
@@ -97,9 +98,9 @@ func (o *options) progress(format string, args ...any) {
 }
 
 func (o *options) diagnoseOptions() diagnose.Options {
-	judged := diagnose.Options{Now: o.at, OlderThan: o.olderThan}
+	opts := diagnose.Options{Now: o.at, OlderThan: o.olderThan}
 	if o.at.IsZero() {
-		judged.Now = time.Now()
+		opts.Now = time.Now()
 	}
 	// These choose the cluster. Credentials stay out of the output.
 	for _, flag := range []struct{ name, value string }{
@@ -109,8 +110,8 @@ func (o *options) diagnoseOptions() diagnose.Options {
 		{"server", *o.kube.APIServer},
 	} {
 		if flag.value != "" {
-			judged.Flags = append(judged.Flags, "--"+flag.name+"="+flag.value)
+			opts.Flags = append(opts.Flags, "--"+flag.name+"="+flag.value)
 		}
 	}
-	return judged
+	return opts
 }

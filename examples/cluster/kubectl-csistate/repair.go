@@ -26,17 +26,20 @@ func repairCommand(shared *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "repair [KIND/NAME...]",
 		Short: "Make the repairs that are safe from the API alone",
-		Long: "Replace each CSINode that an earlier Node owns, and release each PV that nothing uses, or only those named.\n" +
+		Long: "Replace each CSINode that an earlier Node owns, and release each PV that nothing uses,\n" +
+			"or only those named.\n" +
 			"It shows the plan and asks. An object that changes meanwhile is left alone.\n" +
 			"It exits with 0 if all of the plan was done, 1 if not, and 2 if it could not make a plan.",
 		Example: "  kubectl csistate repair --dry-run\n" +
 			"  kubectl csistate repair csinode/worker-1\n" +
 			"  kubectl csistate repair volumeattachment/csi-0a1b --backend-detached",
 		ValidArgsFunction: o.completeObjects(repairable),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if o.Targets, err = parseTargets(args, repairable); err != nil {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			targets, err := parseTargets(args, repairable)
+			if err != nil {
 				return err
 			}
+			o.Targets = targets
 			return o.repair(cmd.Context())
 		},
 	}
@@ -89,7 +92,7 @@ func (o *repairOptions) repair(ctx context.Context) error {
 	return err
 }
 
-// confirm takes anything but yes for no, and so the end of the input and an interrupt too.
+// confirm reports whether the answer is yes. The end of the input and an interrupt count as no.
 func (o *repairOptions) confirm(ctx context.Context) bool {
 	_, _ = fmt.Fprint(o.ErrOut, "Go ahead? [y/N] ")
 	answered := make(chan string, 1)

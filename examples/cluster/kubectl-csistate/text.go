@@ -18,7 +18,8 @@ func reportText(r diagnose.Report) (lines []string) {
 	}
 	switch {
 	case len(r.Findings) > 0:
-		lines = append(lines, counted(count[diagnose.Error], "error")+", "+counted(count[diagnose.Warning], "warning")+".")
+		errors, warnings := counted(count[diagnose.Error], "error"), counted(count[diagnose.Warning], "warning")
+		lines = append(lines, errors+", "+warnings+".")
 	case r.Blind():
 	case len(r.Skipped) > 0:
 		lines = append(lines, "The checks that ran found nothing wrong.")

@@ -33,14 +33,20 @@ func newDisk() *operator.Disk {
 type backend struct{ hasDisk bool }
 
 func (b *backend) CreateDisk(ctx context.Context, _ string) error {
-	return explore.Step(ctx, "create the disk", func() error { b.hasDisk = true; return nil })
+	return explore.Step(ctx, "create the disk", func() error {
+		b.hasDisk = true
+		return nil
+	})
 }
 
 func (b *backend) DeleteDisk(ctx context.Context, _ string) error {
-	return explore.Step(ctx, "delete the disk", func() error { b.hasDisk = false; return nil })
+	return explore.Step(ctx, "delete the disk", func() error {
+		b.hasDisk = false
+		return nil
+	})
 }
 
-// deleteIfUnchanged is the user. A delete with no precondition can overtake any operator's finalizer.
+// deleteIfUnchanged is the user. A delete with no precondition can miss a finalizer that is being added.
 func deleteIfUnchanged(ctx context.Context, _ kubernetes.Interface) error {
 	c, err := client.New(explore.Config(ctx), options)
 	if err != nil {

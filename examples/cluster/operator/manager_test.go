@@ -21,7 +21,8 @@ import (
 
 // Outside the explorer, fakeapi serves a whole manager, with its informers and its Lease.
 func TestAManagerRunsOnFakeAPI(t *testing.T) {
-	api, storage := fakeapi.New(), &backend{}
+	api := fakeapi.New()
+	storage := &backend{}
 	require.NoError(t, api.Define(diskKind))
 	m, err := manager.New(api.Config(), manager.Options{
 		Scheme:         options.Scheme,

@@ -50,7 +50,8 @@ func (d *diagnosis) checkAttach(a *attachment) {
 	began := since(snapshot.LastWrite(a))
 	failure := cmp.Or(a.Status.AttachError, a.Status.DetachError)
 	if failure != nil {
-		began, f.Next = since(a.CreationTimestamp.Time), fixTheDriversError
+		began = since(a.CreationTimestamp.Time)
+		f.Next = fixTheDriversError
 	}
 	if failure != nil && f.ID == AttachmentUncertain {
 		f.Component = controllerPlugin
@@ -62,7 +63,8 @@ func (d *diagnosis) checkAttach(a *attachment) {
 func (d *diagnosis) checkDetach(a *attachment) {
 	f := Finding{ID: AttachmentTerminating, Object: a.ref()}
 	if a.state() == attach.Detached {
-		f.Cause = fmt.Sprintf("Its attacher is done, but the finalizers %q keep it and block a new attach.", a.Finalizers)
+		f.Cause = fmt.Sprintf("Its attacher is done, but the finalizers %q keep it and block a new attach.",
+			a.Finalizers)
 		f.Component = "owner of those finalizers"
 		f.Next = "See why that controller has not removed its finalizer."
 		d.add(since(snapshot.LastRequest(a)), f)
@@ -70,9 +72,11 @@ func (d *diagnosis) checkDetach(a *attachment) {
 	}
 	f.Cause = fmt.Sprintf("The detach of %s from Node %s has not ended", a.volumeName(), a.node)
 	f.Cause += lastError(a.Status.DetachError)
-	f.Component, f.Next = externalAttacher, fmt.Sprintf(checkTheAttacher, a.Driver)
+	f.Component = externalAttacher
+	f.Next = fmt.Sprintf(checkTheAttacher, a.Driver)
 	if a.Status.DetachError != nil {
-		f.Component, f.Next = controllerPlugin, fixTheDriversError
+		f.Component = controllerPlugin
+		f.Next = fixTheDriversError
 	}
 	f.Next += " Only if the storage system shows " + a.inBackend() + " as detached:"
 	f.Command = d.kubectl("csistate", "repair", argument(a.ref()), "--backend-detached")
@@ -120,10 +124,11 @@ func (d *diagnosis) checkPV(a *attachment) {
 }
 
 func (d *diagnosis) nodeGone(a *attachment) {
+	cause := fmt.Sprintf("Its Node %s does not exist, so %s may be on a machine that is gone.", a.node, a.volumeName())
 	f := Finding{
 		ID:        AttachmentNodeGone,
 		Object:    a.ref(),
-		Cause:     fmt.Sprintf("Its Node %s does not exist, so %s may be on a machine that is gone.", a.node, a.volumeName()),
+		Cause:     cause,
 		Component: attachDetachController,
 		Next:      "Delete any Pod that is left on that Node; the controller then asks for the detach.",
 	}
@@ -148,13 +153,14 @@ func (d *diagnosis) checkRegistration(a *attachment) {
 			Object:    a.ref(),
 			Cause:     fmt.Sprintf("The driver %s is not registered on CSINode %s.", a.Driver, a.node),
 			Component: nodePlugin,
-			Next:      "Start the driver's node plugin on that node, or restart it, so that it registers with the kubelet.",
+			Next:      "Start or restart the driver's node plugin on that node, so that it registers with the kubelet.",
 		})
 	case recorded != "" && recorded != a.nodeID:
+		cause := fmt.Sprintf("It was published to the node ID %q, but Node %s is now %q.", recorded, a.node, a.nodeID)
 		d.add(began, Finding{
 			ID:        AttachmentNodeIDChanged,
 			Object:    a.ref(),
-			Cause:     fmt.Sprintf("It was published to the node ID %q, but Node %s is now %q.", recorded, a.node, a.nodeID),
+			Cause:     cause,
 			Component: operator,
 			Next: "If a driver upgrade renamed the machine, leave it. If the machine was replaced, " +
 				"detach the volume from the old one in the storage system, and move the Pod.",

@@ -79,8 +79,9 @@ var Checks = map[ID]Check{
 	AttachmentNodeIDChanged: check(Warning, snapshot.VolumeAttachment, snapshot.CSINode),
 
 	VolumeMultiAttached: check(Error, snapshot.VolumeAttachment, snapshot.PersistentVolume),
-	VolumeHeldElsewhere: check(Error, snapshot.VolumeAttachment, snapshot.PersistentVolume, snapshot.Node, snapshot.Pod),
-	PVFinalizerUnused:   check(Warning, snapshot.VolumeAttachment, snapshot.PersistentVolume),
+	VolumeHeldElsewhere: check(Error,
+		snapshot.VolumeAttachment, snapshot.PersistentVolume, snapshot.Node, snapshot.Pod),
+	PVFinalizerUnused: check(Warning, snapshot.VolumeAttachment, snapshot.PersistentVolume),
 
 	NodeListsUnattached: check(Error, snapshot.VolumeAttachment, snapshot.Node),
 	NodeOmitsAttached:   check(Warning, snapshot.VolumeAttachment, snapshot.Node),

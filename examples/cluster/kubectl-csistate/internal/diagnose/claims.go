@@ -85,7 +85,8 @@ func (d *diagnosis) checkRecord(r *record, requested time.Time) {
 
 // checkHolder leaves out a holder whose state is unknown, which counts as alive.
 func (d *diagnosis) checkHolder(r *record, c claims.Claim) {
-	began, kind := after(snapshot.LastWrite(r.configMap)), snapshot.Kind(c.Holder.Kind)
+	began := after(snapshot.LastWrite(r.configMap))
+	kind := snapshot.Kind(c.Holder.Kind)
 	var gone func(context.Context, claims.Holder) (bool, error)
 	known := d.Knows(kind)
 	switch kind {
@@ -96,7 +97,8 @@ func (d *diagnosis) checkHolder(r *record, c claims.Claim) {
 			began = after(began.earliest, snapshot.LastWrite(pod))
 			found.object = &corev1.Pod{ObjectMeta: pod.ObjectMeta, Status: corev1.PodStatus{Phase: pod.Phase}}
 		}
-		gone, known = claims.PodGone(func(string) only[*corev1.Pod] { return found }), d.knowsPodsIn(c.Holder.Namespace)
+		gone = claims.PodGone(func(string) only[*corev1.Pod] { return found })
+		known = d.knowsPodsIn(c.Holder.Namespace)
 	case snapshot.VolumeAttachment:
 		va := d.Attachments[c.Holder.Name]
 		if va != nil {

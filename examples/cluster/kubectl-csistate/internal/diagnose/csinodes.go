@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csistate/csistate/csinode"
@@ -12,7 +13,8 @@ import (
 
 func (d *diagnosis) checkCSINodes() {
 	for name, csiNode := range d.CSINodes {
-		ref, node := snapshot.RefTo(snapshot.CSINode, csiNode), d.Nodes[name]
+		ref := snapshot.RefTo(snapshot.CSINode, csiNode)
+		node := d.Nodes[name]
 		hasOwner := slices.ContainsFunc(csiNode.OwnerReferences, func(o metav1.OwnerReference) bool {
 			return o.Kind == "Node"
 		})
@@ -32,23 +34,30 @@ func (d *diagnosis) checkCSINodes() {
 				Object:    ref,
 				Cause:     "No Node owns it, so it would outlive its Node and pass its node IDs on to the next one.",
 				Component: kubelet,
-				Next:      "When the node is next drained, delete it and restart the kubelet, which creates it with an owner.",
+				Next: "When the node is next drained, delete it and restart the kubelet, " +
+					"which creates it with an owner.",
 			})
 		case node != nil && !csinode.OwnedBy(csiNode, node):
-			f := Finding{
-				ID:         CSINodeStaleOwner,
-				Object:     ref,
-				Cause:      "An earlier Node of this name owns it, so it will be collected with every driver registered on it.",
-				Component:  operator,
-				Next:       "Replace it, and then restart the CSI node plugins on that node, so that they register again.",
-				Command:    d.kubectl("csistate", "repair", argument(ref)),
-				Repairable: true,
-			}
-			if csiNode.DeletionTimestamp != nil {
-				f.Next = fmt.Sprintf("It is being deleted: see why the finalizers %q are still on it.", csiNode.Finalizers)
-				f.Command, f.Repairable = "", false
-			}
-			d.add(since(snapshot.LastRequest(csiNode), node.CreationTimestamp.Time), f)
+			d.add(since(snapshot.LastRequest(csiNode), node.CreationTimestamp.Time), d.staleOwner(csiNode))
 		}
 	}
+}
+
+func (d *diagnosis) staleOwner(csiNode *storagev1.CSINode) Finding {
+	ref := snapshot.RefTo(snapshot.CSINode, csiNode)
+	f := Finding{
+		ID:         CSINodeStaleOwner,
+		Object:     ref,
+		Cause:      "An earlier Node of this name owns it, so it will be garbage collected with its drivers.",
+		Component:  operator,
+		Next:       "Replace it, and then restart the CSI node plugins on that node, so that they register again.",
+		Command:    d.kubectl("csistate", "repair", argument(ref)),
+		Repairable: true,
+	}
+	if csiNode.DeletionTimestamp != nil {
+		f.Next = fmt.Sprintf("It is being deleted: see why the finalizers %q are still on it.", csiNode.Finalizers)
+		f.Command = ""
+		f.Repairable = false
+	}
+	return f
 }

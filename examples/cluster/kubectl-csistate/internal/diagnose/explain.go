@@ -148,7 +148,8 @@ func (e *explainer) chainsThrough(a *attachment) (chains []Link) {
 
 // nodeChains returns the Node, a chain for each of its Pods that has a PVC, and one for each other attachment.
 func (e *explainer) nodeChains(name string) []Link {
-	chains, needed := []Link{e.nodeSummary(name)}, sets.New[string]()
+	chains := []Link{e.nodeSummary(name)}
+	needed := sets.New[string]()
 	for _, ref := range slices.SortedFunc(maps.Keys(e.Pods), snapshot.Ref.Compare) {
 		if pod := e.Pods[ref]; pod.Node == name && pod.Active() && len(pod.PVCs) > 0 {
 			chains = append(chains, e.podChain(pod, pod.PVCs...))

@@ -127,7 +127,9 @@ func (x *index) addAttachments(handles map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(x.Attachments)) {
 		va := x.Attachments[name]
 		a := &attachment{VolumeAttachment: va, pvName: ptr.Deref(va.Spec.Source.PersistentVolumeName, "")}
-		a.Driver, a.node, locator.Driver = va.Spec.Attacher, va.Spec.NodeName, va.Spec.Attacher
+		a.Driver = va.Spec.Attacher
+		a.node = va.Spec.NodeName
+		locator.Driver = va.Spec.Attacher
 		a.Handle, a.nodeID = locator.Locate(va)
 		a.Handle = cmp.Or(handles[name], a.Handle, VolumeOf(x.PVs[a.pvName]).Handle)
 

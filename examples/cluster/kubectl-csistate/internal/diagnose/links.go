@@ -75,7 +75,8 @@ func (e *explainer) pvcLink(ref snapshot.Ref) Link {
 	case expansion.OnNode:
 		next = append(next, "The kubelet calls NodeExpandVolume while a Pod mounts it.")
 	case plan.Action == resize.Call:
-		next = append(next, fmt.Sprintf("external-resizer calls ControllerExpandVolume for %v: %s.", &plan.Size, plan.Reason))
+		call := fmt.Sprintf("external-resizer calls ControllerExpandVolume for %v: %s.", &plan.Size, plan.Reason)
+		next = append(next, call)
 	}
 	switch {
 	case modification.Stage == resize.StageNone:
@@ -90,7 +91,8 @@ func (e *explainer) pvcLink(ref snapshot.Ref) Link {
 
 // pvLink has the volume's claims below it, if its driver keeps a ledger.
 func (e *explainer) pvLink(name string) Link {
-	ref, pv := snapshot.Ref{Kind: snapshot.PersistentVolume, Name: name}, e.PVs[name]
+	ref := snapshot.Ref{Kind: snapshot.PersistentVolume, Name: name}
+	pv := e.PVs[name]
 	if pv == nil {
 		return e.absent(ref)
 	}
@@ -184,7 +186,8 @@ func (e *explainer) missingAttachment(at place, elsewhere bool) Link {
 
 // nodeLink returns what a Node says of one volume.
 func (e *explainer) nodeLink(at place) Link {
-	ref, node := nodeRef(at.node), e.Nodes[at.node]
+	ref := nodeRef(at.node)
+	node := e.Nodes[at.node]
 	if node == nil {
 		return e.absent(ref)
 	}

@@ -22,26 +22,34 @@ func (d *diagnosis) checkNodes() {
 		d.checkInUse(at)
 	}
 	for _, a := range d.attachments {
-		if a.state() == attach.Attached && d.Nodes[a.node] != nil && !d.listed.Has(a.place) {
-			d.add(after(snapshot.LastWrite(a)), Finding{
-				ID:        NodeOmitsAttached,
-				Object:    a.ref(),
-				Cause:     fmt.Sprintf("Node %s lacks %s in volumesAttached, so no Pod there can mount it.", a.node, a.volumeName()),
-				Component: attachDetachController,
-				Next:      checkTheController,
-			})
-		}
+		d.checkOmitted(a)
 	}
+}
+
+func (d *diagnosis) checkOmitted(a *attachment) {
+	if a.state() != attach.Attached || d.Nodes[a.node] == nil || d.listed.Has(a.place) {
+		return
+	}
+	cause := fmt.Sprintf("Node %s lacks %s in volumesAttached, so no Pod there can mount it.", a.node, a.volumeName())
+	d.add(after(snapshot.LastWrite(a)), Finding{
+		ID:        NodeOmitsAttached,
+		Object:    a.ref(),
+		Cause:     cause,
+		Component: attachDetachController,
+		Next:      checkTheController,
+	})
 }
 
 func (d *diagnosis) checkListed(at place) {
 	a := d.attachmentAt[at]
-	began, but := after(), "it has no VolumeAttachment"
+	began := after()
+	but := "it has no VolumeAttachment"
 	if a != nil {
 		if a.state() == attach.Attached {
 			return
 		}
-		began, but = after(snapshot.LastRequest(a)), fmt.Sprintf("its VolumeAttachment is %v", a.state())
+		began = after(snapshot.LastRequest(a))
+		but = fmt.Sprintf("its VolumeAttachment is %v", a.state())
 	}
 	d.add(began, Finding{
 		ID:        NodeListsUnattached,
@@ -66,7 +74,8 @@ func (d *diagnosis) checkInUse(at place) {
 	}
 	but := "it has no VolumeAttachment"
 	if a != nil {
-		events, but = append(events, snapshot.LastRequest(a)), "its VolumeAttachment is being deleted"
+		events = append(events, snapshot.LastRequest(a))
+		but = "its VolumeAttachment is being deleted"
 	} else if holder := d.holderOf(at); holder != nil {
 		switch {
 		case len(waiting) > 0:
@@ -104,7 +113,8 @@ func (x *index) waitingAt(at place) (waiting []*snapshot.Workload, known bool) {
 
 // holderOf returns the attachment that keeps a single-node volume from a node, or nil.
 func (x *index) holderOf(at place) *attachment {
-	pvs, attachments := x.pvsOf[at.VolumeID], x.attachmentsOfVolume[at.VolumeID]
+	pvs := x.pvsOf[at.VolumeID]
+	attachments := x.attachmentsOfVolume[at.VolumeID]
 	if len(pvs) == 0 || !x.singleNode(pvs[0]) {
 		return nil
 	}
@@ -115,10 +125,12 @@ func (x *index) holderOf(at place) *attachment {
 }
 
 func (d *diagnosis) heldElsewhere(at place, pod *snapshot.Workload, holder *attachment, began start) {
+	cause := fmt.Sprintf("It waits on Node %s for %s, which is still on Node %s.",
+		at.node, holder.volumeName(), holder.node)
 	f := Finding{
 		ID:        VolumeHeldElsewhere,
 		Object:    snapshot.RefTo(snapshot.Pod, pod),
-		Cause:     fmt.Sprintf("It waits on Node %s for %s, which is still on Node %s.", at.node, holder.volumeName(), holder.node),
+		Cause:     cause,
 		Component: attachDetachController,
 		Next:      checkTheController,
 		about:     describe(at.VolumeID),
@@ -130,7 +142,8 @@ func (d *diagnosis) heldElsewhere(at place, pod *snapshot.Workload, holder *atta
 	case d.inUse.Has(holder.place) && !isReady(node):
 		f.Component = operator
 		f.Next = "That Node is not Ready and has the volume in use. Only if its machine is shut down:"
-		f.Command = d.kubectl("taint", argument(nodeRef(holder.node)), corev1.TaintNodeOutOfService+"=nodeshutdown:NoExecute")
+		const taint = corev1.TaintNodeOutOfService + "=nodeshutdown:NoExecute"
+		f.Command = d.kubectl("taint", argument(nodeRef(holder.node)), taint)
 	case d.inUse.Has(holder.place):
 		f.Component = pvcOwner
 		f.Next = "That Node has the volume in use: stop the Pod that uses it there, or run both Pods on one node."

@@ -12,7 +12,8 @@ import (
 
 const (
 	fixTheResizeError = "Fix what the error names; the call is retried."
-	checkTheResizer   = "Check that the driver's external-resizer runs, and read the PVC's Events for an error that it lacks."
+	checkTheResizer   = "Check that the driver's external-resizer runs, " +
+		"and read the PVC's Events for an error that it lacks."
 )
 
 func (d *diagnosis) checkPVCs() {
@@ -51,32 +52,38 @@ func (d *diagnosis) checkExpansion(pvc *corev1.PersistentVolumeClaim) {
 		return
 	}
 	f := Finding{Object: snapshot.RefTo(snapshot.PersistentVolumeClaim, pvc), Component: controllerPlugin}
-	began, call := startOf(pvc, p), "ControllerExpandVolume"
+	began := startOf(pvc, p)
+	call := "ControllerExpandVolume"
 	if p.OnNode {
-		f.Component, call = nodePlugin, "NodeExpandVolume"
+		f.Component = nodePlugin
+		call = "NodeExpandVolume"
 	}
 	size := pvc.Spec.Resources.Requests.Storage()
 	switch {
 	case p.Stage == resize.StageInfeasible:
-		f.ID, f.Component = ExpansionInfeasible, pvcOwner
+		f.ID = ExpansionInfeasible
+		f.Component = pvcOwner
 		f.Cause = fmt.Sprintf("%s refuses the expansion to %v", call, size) + withError(p)
 		f.Next = fmt.Sprintf("Ask for a size above %v that the driver allows, or fix what the error names.",
 			pvc.Status.Capacity.Storage())
 	case p.Stage == resize.StageFailing:
-		f.ID, f.Next = ExpansionFailing, fixTheResizeError
+		f.ID = ExpansionFailing
+		f.Next = fixTheResizeError
 		f.Cause = fmt.Sprintf("%s fails for the expansion to %v", call, size) + withError(p)
 	case p.OnNode:
-		d.checkNodeStep(f.Object, began)
+		d.checkNodeExpansion(f.Object, began)
 		return
 	default:
-		f.ID, f.Component, f.Next = ExpansionStalled, externalResizer, checkTheResizer
+		f.ID = ExpansionStalled
+		f.Component = externalResizer
+		f.Next = checkTheResizer
 		f.Cause = fmt.Sprintf("Its expansion to %v is still %s.", size, p.Stage)
 	}
 	d.add(began, f)
 }
 
-// checkNodeStep checks a PVC that waits for NodeExpandVolume, which the kubelet calls only for a Pod.
-func (d *diagnosis) checkNodeStep(pvc snapshot.Ref, began start) {
+// checkNodeExpansion checks a PVC that waits for NodeExpandVolume, which the kubelet calls only for a Pod.
+func (d *diagnosis) checkNodeExpansion(pvc snapshot.Ref, began start) {
 	var oldest *snapshot.Workload
 	for _, pod := range d.podsOf[pvc] {
 		if pod.Active() && (oldest == nil || pod.CreationTimestamp.Before(&oldest.CreationTimestamp)) {
@@ -112,24 +119,30 @@ func (d *diagnosis) checkModification(pvc *corev1.PersistentVolumeClaim) {
 	case p.Stage == resize.StageNone:
 		return
 	case d.lacksClass(p):
-		f.ID, f.Component = ModificationNeedsClass, operator
+		f.ID = ModificationNeedsClass
+		f.Component = operator
 		f.Cause = fmt.Sprintf("Its modification waits for the VolumeAttributesClass %s, which does not exist.", p.Class)
 		f.Next = "Create that class, or have the PVC name another."
 	case p.Stage == resize.StageInfeasible:
-		f.ID, f.Component = ModificationInfeasible, pvcOwner
+		f.ID = ModificationInfeasible
+		f.Component = pvcOwner
 		f.Cause = fmt.Sprintf("ControllerModifyVolume refuses the class %s", p.Class) + withError(p)
 		f.Next = "Name a class that the driver accepts in spec.volumeAttributesClassName."
 	case p.Stage == resize.StageFailing:
-		f.ID, f.Component, f.Next = ModificationFailing, controllerPlugin, fixTheResizeError
+		f.ID = ModificationFailing
+		f.Component = controllerPlugin
+		f.Next = fixTheResizeError
 		f.Cause = fmt.Sprintf("ControllerModifyVolume fails for the class %s", p.Class) + withError(p)
 	default:
-		f.ID, f.Component, f.Next = ModificationStalled, externalResizer, checkTheResizer
+		f.ID = ModificationStalled
+		f.Component = externalResizer
+		f.Next = checkTheResizer
 		f.Cause = fmt.Sprintf("Its modification to the class %s has not ended.", p.Class)
 	}
 	d.add(startOf(pvc, p), f)
 }
 
-// lacksClass goes by the resizer's word if the classes are not known.
+// lacksClass relies on the PVC's modifyVolumeStatus if the VolumeAttributesClasses are not known.
 func (x *index) lacksClass(p resize.Progress) bool {
 	if x.Knows(snapshot.VolumeAttributesClass) {
 		return !x.Classes[p.Class]

@@ -147,7 +147,8 @@ func (d *diagnosis) add(began start, f Finding) {
 	if d.OlderThan > 0 && d.Now.Sub(began.earliest) < d.OlderThan {
 		return
 	}
-	f.Severity, f.AgeUnknown = check.Severity, !began.exact
+	f.Severity = check.Severity
+	f.AgeUnknown = !began.exact
 	if began.exact {
 		f.Since = began.earliest.UTC()
 	}

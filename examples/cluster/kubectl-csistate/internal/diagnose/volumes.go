@@ -47,9 +47,13 @@ func (d *diagnosis) checkMultiAttach(pv *corev1.PersistentVolume) {
 	if len(possible) < 2 {
 		return
 	}
-	began, verb, nodes := since(requests...), "may be", possible
+	began := since(requests...)
+	verb := "may be"
+	nodes := possible
 	if len(certain) > 1 {
-		began, verb, nodes = atOnce, "is", certain
+		began = atOnce
+		verb = "is"
+		nodes = certain
 	}
 	d.add(began, Finding{
 		ID:     VolumeMultiAttached,
@@ -57,12 +61,14 @@ func (d *diagnosis) checkMultiAttach(pv *corev1.PersistentVolume) {
 		Cause: fmt.Sprintf("Its access modes allow one node, but it %s attached to the Nodes %s.",
 			verb, strings.Join(sets.List(nodes), " and ")),
 		Component: operator,
-		Next:      "Stop its Pods on all nodes but one, since two writers corrupt a file system, and see the others detach.",
+		Next: "Stop its Pods on all nodes but one, since two writers corrupt a file system, " +
+			"and check that the volume detaches from the others.",
 	})
 }
 
 func (d *diagnosis) checkFinalizer(pv *corev1.PersistentVolume) {
-	ref, volume := snapshot.RefTo(snapshot.PersistentVolume, pv), VolumeOf(pv)
+	ref := snapshot.RefTo(snapshot.PersistentVolume, pv)
+	volume := VolumeOf(pv)
 	if !attach.NeedsRelease(pv, volume.Driver) || len(d.attachmentsOfPV[pv.Name]) > 0 {
 		return
 	}
@@ -80,7 +86,8 @@ func (d *diagnosis) checkFinalizer(pv *corev1.PersistentVolume) {
 		f.Next = fmt.Sprintf("Keep the finalizer while a Node or a claim still has %s.", describe(volume))
 	default:
 		f.Next = "If the driver's attacher no longer runs, release it."
-		f.Command, f.Repairable = d.kubectl("csistate", "repair", argument(ref)), true
+		f.Command = d.kubectl("csistate", "repair", argument(ref))
+		f.Repairable = true
 	}
 	d.add(since(snapshot.LastRequest(pv)), f)
 }

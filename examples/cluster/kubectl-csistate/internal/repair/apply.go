@@ -53,9 +53,11 @@ func (s *Step) end(err error) {
 	case err == nil:
 		s.Outcome = Done
 	case errors.Is(err, errChanged), preconditions.IsStale(err), preconditions.IsGone(err):
-		s.Outcome, s.Detail = LeftAlone, "It has changed since the plan was made, so check it again."
+		s.Outcome = LeftAlone
+		s.Detail = "It has changed since the plan was made, so check it again."
 	default:
-		s.Outcome, s.Detail = Failed, err.Error()
+		s.Outcome = Failed
+		s.Detail = err.Error()
 	}
 }
 
@@ -68,7 +70,8 @@ func replaceCSINode(ctx context.Context, client kubernetes.Interface, s *snapsho
 	}
 	step.end(err)
 	if result.Replaced && err != nil {
-		step.Outcome, step.Detail = Failed, "It was deleted, but not created again: "+err.Error()+"."
+		step.Outcome = Failed
+		step.Detail = "It was deleted, but not created again: " + err.Error() + "."
 	}
 	if result.Replaced {
 		step.Detail = strings.TrimSpace(step.Detail + " " + registerAgain(s, step.Object.Name))
@@ -83,15 +86,18 @@ func releasePVs(ctx context.Context, client kubernetes.Interface, s *snapshot.Sn
 	pvs := pin(client.CoreV1().PersistentVolumes(), s.PVs)
 	err := attach.ReleasePVs(ctx, pvs, client.StorageV1().VolumeAttachments(), candidates, driver)
 	for _, step := range steps {
-		switch patchErr, patched := pvs.outcomes[step.Object.Name]; {
-		case patched && patchErr == nil && slices.Contains(pvs.replies[step.Object.Name].Finalizers, attach.Finalizer(driver)):
+		patchErr, patched := pvs.outcomes[step.Object.Name]
+		reply := pvs.replies[step.Object.Name]
+		switch {
+		case patched && patchErr == nil && slices.Contains(reply.Finalizers, attach.Finalizer(driver)):
 			step.end(errors.New("a webhook has put the finalizer back"))
 		case patched:
 			step.end(patchErr)
 		case err != nil && len(pvs.outcomes) == 0: // the listing failed
 			step.end(err)
 		default:
-			step.Outcome, step.Detail = LeftAlone, "A VolumeAttachment now names it."
+			step.Outcome = LeftAlone
+			step.Detail = "A VolumeAttachment now names it."
 		}
 	}
 }

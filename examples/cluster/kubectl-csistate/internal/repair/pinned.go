@@ -50,7 +50,10 @@ func (p pinned[T]) Patch(ctx context.Context, name string, pt types.PatchType, d
 }
 
 func (p pinned[T]) wrote(name string, err error) error {
-	p.outcomes[name], p.begun[name] = err, p.begun[name] || err == nil
+	p.outcomes[name] = err
+	if err == nil {
+		p.begun[name] = true
+	}
 	return err
 }
 

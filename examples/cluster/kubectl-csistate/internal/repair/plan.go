@@ -60,7 +60,8 @@ func Plan(s *snapshot.Snapshot, o diagnose.Options, r Request) (steps []Step, no
 	if len(r.Targets) == 0 && !s.Knows(snapshot.Node) {
 		return nil, nil, fmt.Errorf("each repair rests on the Nodes, but %s", s.Unknown[snapshot.Node])
 	}
-	targets, why := sets.New(r.Targets...), map[snapshot.Ref]string{}
+	targets := sets.New(r.Targets...)
+	why := map[snapshot.Ref]string{} // an object's finding, if it cannot be repaired
 	steps = []Step{}
 	for _, f := range diagnose.Run(s, o).Findings {
 		switch {

@@ -85,7 +85,8 @@ func (l Lister) listPages(ctx context.Context, s *Snapshot, r resource, version,
 			request.Param("labelSelector", claims.ConfigMapLabel)
 		}
 		var err error
-		if list, err = s.readPage(ctx, request, r.kind); err != nil {
+		list, err = s.readPage(ctx, request, r.kind)
+		if err != nil {
 			return err
 		}
 	}

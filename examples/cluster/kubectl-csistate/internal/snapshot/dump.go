@@ -32,7 +32,8 @@ func FromDump(paths []string, stdin io.Reader, namespace string) (*Snapshot, err
 	input := &budget{left: maxDumpSize, exceeded: errDumpTooLarge}
 	for _, name := range files {
 		if name == "-" {
-			name, input.Reader = "standard input", stdin
+			name = "standard input"
+			input.Reader = stdin
 			err = s.readText(input)
 		} else {
 			err = s.readFile(name, input)

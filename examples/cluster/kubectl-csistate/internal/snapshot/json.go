@@ -119,7 +119,8 @@ func (r *jsonReader) items(p *part) error {
 		if err := r.emit(*p); err != nil {
 			return err
 		}
-		p.items, start = []entry{}, r.InputOffset()
+		p.items = []entry{}
+		start = r.InputOffset()
 	}
 	_, err := r.Token()
 	return err

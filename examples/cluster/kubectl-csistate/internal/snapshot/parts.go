@@ -98,7 +98,8 @@ func (s *Snapshot) read(parsers iter.Seq[parser]) (last *entry, err error) {
 		if err := s.finish(&document); err != nil {
 			return nil, err
 		}
-		last, document = new(document.entry), part{}
+		last = new(document.entry)
+		document = part{}
 	}
 	if last == nil {
 		return nil, errors.New("it is empty")
@@ -116,7 +117,8 @@ func (p *part) extend(next part) {
 
 // finish stores what had to wait for the whole document: the items of a typed list, or a single object.
 func (s *Snapshot) finish(document *part) error {
-	objects, list := document.items, &document.entry
+	objects := document.items
+	list := &document.entry
 	switch {
 	case strings.HasSuffix(document.Kind, "List"):
 		if r := resourceOf(document.APIVersion, document.itemKind()); r != nil {
@@ -125,7 +127,8 @@ func (s *Snapshot) finish(document *part) error {
 	case objects != nil && (document.Kind == "" || document.Metadata == nil):
 		return errors.New(`it is cut short: a list ends before its "kind"`) // which kubectl writes after the items
 	default:
-		objects, list = []entry{document.entry}, &entry{}
+		objects = []entry{document.entry}
+		list = &entry{}
 	}
 	for _, object := range objects {
 		store, err := object.decode(list)

@@ -90,7 +90,8 @@ func decodePV(meta metav1.ObjectMeta, e *entry) (func(*Snapshot), error) {
 	err := cmp.Or(unmarshal(e.Spec, &pv.Spec), unmarshal(e.Status, &pv.Status))
 	pv.Spec.NodeAffinity, pv.Spec.Capacity = nil, nil
 	if pv.Spec.CSI != nil {
-		pv.Spec.CSI.VolumeAttributes, pv.Annotations = nil, nil
+		pv.Spec.CSI.VolumeAttributes = nil
+		pv.Annotations = nil
 	}
 	return func(s *Snapshot) { s.PVs[pv.Name] = pv }, err
 }

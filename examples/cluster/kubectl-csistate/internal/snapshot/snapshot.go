@@ -56,8 +56,8 @@ func (r Ref) Compare(other Ref) int {
 	)
 }
 
-// A Snapshot holds objects, each with little more than the fields that the plugin reads. To read another,
-// see that neither its kind's decoder nor the table wanted drops it.
+// A Snapshot holds objects, each with little more than the fields that the plugin reads. To read another
+// field, check that neither its kind's decoder in resources.go nor the table in yamlskim.go drops it.
 type Snapshot struct {
 	Pods        map[Ref]*Workload
 	PVCs        map[Ref]*corev1.PersistentVolumeClaim

@@ -73,14 +73,16 @@ func (y *yamlSplitter) add(line []byte) (ended parser) {
 		}
 		line = bytes.TrimSpace(line[len("---"):])
 		y.hasContent = len(line) > 0 && line[0] != '#'
-		y.indent, y.object = outsideItems, skimmer{}
+		y.indent = outsideItems
+		y.object = skimmer{}
 	case hasWord(words, "-") && (y.indent == beforeItems || y.indent == indent):
 		if len(y.text) > partSize && y.indent == indent {
 			ended = y.cut(withinDocument)
 			y.text = append(y.text, "items:\n"...)
 			y.skipped--
 		}
-		y.indent, y.object = indent, skimmer{}
+		y.indent = indent
+		y.object = skimmer{}
 	default:
 		y.hasContent = true
 		if y.skips(words, indent) {
@@ -113,8 +115,10 @@ func hasWord(line []byte, word string) bool {
 
 // cut returns the part so far, and begins the next.
 func (y *yamlSplitter) cut(at position) parser {
-	text, skipped := y.text, y.skipped
-	y.text, y.skipped = nil, y.lines
+	text := y.text
+	skipped := y.skipped
+	y.text = nil
+	y.skipped = y.lines
 	return func() (part, error) {
 		data, err := yamlToJSON(text)
 		if err != nil && skipped > 0 { // once more, so that the error has the line's number in the file
@@ -139,7 +143,8 @@ func parsePart(data []byte, at position) (p part, err error) {
 	// Half of a YAML document is a YAML document too. Only the field that kubectl writes last can tell.
 	if kind := resourceOf(p.APIVersion, p.Kind); at == lastOfFile && kind != nil {
 		if field := p.lacks(kind); field != "" {
-			return part{}, fmt.Errorf("it is cut short, or is not from kubectl get: the last %s has no %s", p.Kind, field)
+			const format = "it is cut short, or is not from kubectl get: the last %s has no %s"
+			return part{}, fmt.Errorf(format, p.Kind, field)
 		}
 	}
 	return p, nil

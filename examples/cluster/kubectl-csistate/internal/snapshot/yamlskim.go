@@ -48,9 +48,11 @@ func (s *skimmer) skips(words []byte, depth int) bool {
 	case depth == 0 && bytes.HasPrefix(words, []byte("kind: ")):
 		*s = skimmer{ofKind: wanted[Kind(words[len("kind: "):])]}
 	case depth == 0:
-		s.ofField, s.skipping = s.ofKind[string(words)], false
+		s.ofField = s.ofKind[string(words)]
+		s.skipping = false
 	case depth < 2:
-		s.ofField, s.skipping = nil, false
+		s.ofField = nil
+		s.skipping = false
 	case depth == 2 && s.ofField != nil && unicode.IsLetter(rune(words[0])):
 		key, _, _ := bytes.Cut(words, []byte(":"))
 		s.skipping = !slices.Contains(s.ofField, string(key))
