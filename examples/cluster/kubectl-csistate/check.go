@@ -23,7 +23,8 @@ func checkCommand(o *options) *cobra.Command {
 			"It only lists objects. It exits with 0 if it finds nothing, 1 if it does, and 2 if it could not look.",
 		Example: "  kubectl csistate check\n" +
 			"  kubectl csistate check --older-than=30s -o json\n" +
-			"  kubectl get pods,pvc,pv,volumeattachments,nodes,csinodes -A -o json | kubectl csistate check -f -",
+			"  kubectl get pods,pvc,pv,volumeattachments,nodes,csinodes -A -o json --show-managed-fields |\n" +
+			"    kubectl csistate check -f -",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return o.check(cmd.Context()) },

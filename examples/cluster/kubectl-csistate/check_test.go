@@ -215,6 +215,10 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 	}
 }
 
+func TestAMistypedCommandGetsAPlainError(t *testing.T) {
+	assert.Equal(t, `error: unknown command "chek" for "kubectl csistate"`+"\n", plugin(t, "", "chek").stderr)
+}
+
 func TestTheDocsShowTheRealOutput(t *testing.T) {
 	doc := func(name string) string { return string(fixture.Must(os.ReadFile("../../../" + name))) }
 	check := plugin(t, "", "check", "-f", sample)

@@ -51,10 +51,16 @@ func (o *options) namespaces(ctx context.Context) (names []string) {
 	return names
 }
 
-// completeObjects completes KIND/, and then the name.
+// completeObjects completes KIND/, and then the name. After a KIND that stands alone it completes the name.
 func (o *options) completeObjects(kinds []snapshot.Kind) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, _ []string, typed string) (choices []string, _ cobra.ShellCompDirective) {
+	return func(cmd *cobra.Command, args []string, typed string) (choices []string, _ cobra.ShellCompDirective) {
 		word, _, hasKind := strings.Cut(typed, "/")
+		prefix := word + "/"
+		if len(args) > 0 && !strings.Contains(args[0], "/") {
+			word = args[0]
+			hasKind = true
+			prefix = ""
+		}
 		if !hasKind {
 			for _, kind := range kinds {
 				choices = append(choices, shortNames[kind][0]+"/")
@@ -65,7 +71,7 @@ func (o *options) completeObjects(kinds []snapshot.Kind) cobra.CompletionFunc {
 		defer cancel()
 		if kind, err := parseKind(word, kinds); err == nil && !slices.Contains(o.files, "-") {
 			for _, name := range o.names(ctx, kind) {
-				choices = append(choices, word+"/"+name)
+				choices = append(choices, prefix+name)
 			}
 		}
 		return matching(choices, typed), cobra.ShellCompDirectiveNoFileComp

@@ -114,6 +114,7 @@ func TestCompletion(t *testing.T) {
 	assert.Equal(t, []string{"explain"}, complete("ex"))
 	assert.Equal(t, []string{"pv/", "pvc/"}, complete("explain", "pv"))
 	assert.Equal(t, []string{"pod/db-0", "pod/web-0"}, complete("explain", "-f", sample, "pod/"))
+	assert.Equal(t, []string{"db-0", "web-0"}, complete("explain", "-f", sample, "pod", ""))
 	assert.Equal(t, []string{"json", "yaml"}, complete("check", "-o", ""))
 
 	kubeconfig := save(t, t.TempDir(), "kubeconfig", "contexts: [{name: prod, context: {}}, {name: test, context: {}}]")

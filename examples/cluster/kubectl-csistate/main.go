@@ -44,6 +44,8 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		Short:         "Find stuck CSI volumes, explain them, and repair them safely",
 		SilenceUsage:  true,
 		SilenceErrors: true,
+		// A suggestion takes several lines, and an error is printed on one.
+		DisableSuggestions: true,
 	}
 	o := newOptions(root, streams)
 	root.AddCommand(checkCommand(o), explainCommand(o), repairCommand(o))

@@ -16,6 +16,7 @@ func pluginGuards() []mutant {
 		off("a kind that is unknown is not empty", diagnose+"report.go", "!d.Knows(kind)"),
 		off("work in progress", diagnose+"report.go", "d.Now.Sub(began.earliest) < d.OlderThan"),
 		off("a holder that was not looked for", diagnose+"claims.go", "!known"),
+		off("a class that was not looked for", diagnose+"pvcs.go", "!d.Knows(snapshot.VolumeAttributesClass)"),
 		off("no release of a PV that a Node lists", diagnose+"volumes.go", "d.onSomeNode.Has(volume)"),
 		off("no release of a PV that has a claim", diagnose+"volumes.go", "len(d.records[volume]) > 0"),
 		off("no release of a PV without the Nodes", diagnose+"volumes.go", "!d.Knows(snapshot.Node)"),

@@ -138,6 +138,9 @@ func (d *diagnosis) checkModification(pvc *corev1.PersistentVolumeClaim) {
 		f.Component = externalResizer
 		f.Next = checkTheResizer
 		f.Cause = fmt.Sprintf("Its modification to the class %s has not ended.", p.Class)
+		if !d.Knows(snapshot.VolumeAttributesClass) { // a missing class may be the cause
+			d.skip(ModificationNeedsClass, snapshot.VolumeAttributesClass)
+		}
 	}
 	d.add(startOf(pvc, p), f)
 }
