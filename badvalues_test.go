@@ -22,7 +22,7 @@ import (
 )
 
 // Each method is called on a nil pointer and on a zero value, with arguments that are valid where that is easy.
-func TestP2NoMethodPanicsOnANilOrZeroReceiver(t *testing.T) {
+func TestNoMethodPanicsOnANilOrZeroReceiver(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	client := fakeapi.New().Client()
@@ -65,7 +65,7 @@ func TestP2NoMethodPanicsOnANilOrZeroReceiver(t *testing.T) {
 	}
 }
 
-func TestP2AValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
+func TestAValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // an attach that is not refused would wait
 	defer cancel()
 	client := fakeapi.New().Client()

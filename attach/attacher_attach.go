@@ -17,7 +17,7 @@ import (
 // Client is the part of a VolumeAttachment client that needs the RBAC verbs get and patch.
 type Client = preconditions.GetPatcher[*storagev1.VolumeAttachment]
 
-// BeginPublish authorises a publish of volume to nodeID. In one write, which is tried once, it records
+// BeginPublish authorizes a publish of volume to nodeID. In one write, which is tried once, it records
 // the finalizer, the node ID, and what [RecordedPublish] returns; a node ID that va had before becomes
 // an earlier one. Publish only if it succeeds, and pass its result to the next step. It refuses a
 // terminating va, and fails if the server's reply lacks the finalizer or the node ID.

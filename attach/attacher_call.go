@@ -15,7 +15,7 @@ const (
 	withheld stage = iota
 	// unprepared is a call whose Prepare failed, such as for a missing Secret.
 	unprepared
-	// unauthorized is a call whose authorising request failed for another reason than a conflict.
+	// unauthorized is a call whose authorizing request failed for another reason than a conflict.
 	unauthorized
 	// sent is a call that reached the driver's client.
 	sent

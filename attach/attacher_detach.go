@@ -10,7 +10,7 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// BeginDetach authorises an unpublish: it confirms with one live read that this very object is
+// BeginDetach authorizes an unpublish: it confirms with one live read that this very object is
 // terminating and still has the finalizer. Unpublish only if it succeeds, and from the
 // [RecordedNodeID] of its result. Otherwise the error is gone, replaced or superseded.
 //

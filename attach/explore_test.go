@@ -24,7 +24,7 @@ import (
 // A stage is one volume, one node, two attachers and a backend.
 type stage struct {
 	// A deadline is modelled by its purpose: the call fails if the other attacher's opposite call
-	// reaches the backend between this one's authorisation and its own arrival.
+	// reaches the backend between this one's authorization and its own arrival.
 	unpublishExpires, publishExpires bool
 	// nodeIDChanges makes the attachers read the CSINode through the explorer.
 	nodeIDChanges bool

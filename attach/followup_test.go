@@ -84,7 +84,7 @@ func (r timedRig) onNodeB() string {
 }
 
 func TestALateUnpublishIsFollowedUp(t *testing.T) {
-	timed(t, "D3 it lands 90 seconds after a re-attach", func(t *testing.T, r timedRig) {
+	timed(t, "it lands 90 seconds after a re-attach", func(t *testing.T, r timedRig) {
 		r.detachAfter(errTimedOut)
 		r.Create()
 		r.does(attached + ", again in 30s")
@@ -183,7 +183,7 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 }
 
 func TestALatePublishIsFollowedUp(t *testing.T) {
-	timed(t, "D4 it lands after the detach, and the next node is refused", func(t *testing.T, r timedRig) {
+	timed(t, "it lands after the detach, and the next node is refused", func(t *testing.T, r timedRig) {
 		r.Exclusive = true
 		r.attachAndDetachAfterATimeout()
 		time.Sleep(30 * time.Second)

@@ -239,7 +239,7 @@ func TestRepublishCallsTheDriverAgain(t *testing.T) {
 	assert.Equal(t, attach.Attached, attach.StateOf(r.VA()))
 }
 
-func TestAProcessFrozenAfterItsAuthorisingRequestSendsNoCall(t *testing.T) {
+func TestAProcessFrozenAfterItsAuthorizingRequestSendsNoCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, client := rig(t)
 		frozen := true

@@ -133,7 +133,7 @@ func TestADetachUnderATerm(t *testing.T) {
 }
 
 func TestALeaderThatFreezesSendsNoCall(t *testing.T) {
-	timed(t, "D2 while it prepares a detach", func(t *testing.T, r timedRig) {
+	timed(t, "while it prepares a detach", func(t *testing.T, r timedRig) {
 		r.a.Timeout = 10 * time.Minute
 		r.lead(1)
 		r.does(attached)

@@ -34,7 +34,7 @@ func (b *backend) acquireMany(t *testing.T, volumes int) {
 	}
 }
 
-func TestC14OnlyWhatChangedIsChecked(t *testing.T) {
+func TestOnlyWhatChangedIsChecked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBackend(&claims.MemoryStore{})
 		checks := b.countChecks(0)
@@ -56,7 +56,7 @@ func TestC14OnlyWhatChangedIsChecked(t *testing.T) {
 	})
 }
 
-func TestC15AHungVolumeDelaysNoOther(t *testing.T) {
+func TestAHungVolumeDelaysNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBackend(&claims.MemoryStore{})
 		b.acquire(t, "hung", job("dead", "n"))
@@ -73,7 +73,7 @@ func TestC15AHungVolumeDelaysNoOther(t *testing.T) {
 	})
 }
 
-func TestC15ANotifiedHolderGoesBeforeASweep(t *testing.T) {
+func TestANotifiedHolderGoesBeforeASweep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBackend(&claims.MemoryStore{})
 		checks := b.countChecks(time.Second)
@@ -86,7 +86,7 @@ func TestC15ANotifiedHolderGoesBeforeASweep(t *testing.T) {
 	})
 }
 
-func TestC15AHolderIsNotifiedBeforeItsVolumeIsListed(t *testing.T) {
+func TestAHolderIsNotifiedBeforeItsVolumeIsListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		slowly := func() error { return wait(t.Context(), time.Millisecond) }
 		b := newBackend(hooked{Store: &claims.MemoryStore{}, beforeYield: slowly})
@@ -99,7 +99,7 @@ func TestC15AHolderIsNotifiedBeforeItsVolumeIsListed(t *testing.T) {
 	})
 }
 
-func TestC15ASweepOnlyLists(t *testing.T) {
+func TestASweepOnlyLists(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fakeapi.New().Client()
 		b := newBackend(configMapStore(client))

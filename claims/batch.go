@@ -15,7 +15,7 @@ import (
 )
 
 // A batch takes claims of one volume along the checkpoints together. One write stores a checkpoint
-// for all of them, and authorises the unpublishes that follow it.
+// for all of them, and authorizes the unpublishes that follow it.
 type batch struct {
 	*releaser
 	queue  *queue
@@ -25,7 +25,7 @@ type batch struct {
 	proof proof
 }
 
-// A proof is the last write, if it authorises the unpublishes that are being made.
+// A proof is the last write, if it authorizes the unpublishes that are being made.
 type proof struct {
 	valid bool
 	term  uint64
@@ -69,7 +69,7 @@ func (b *batch) nextCall(c Checkpoint) Checkpoint {
 	return c
 }
 
-// unpublishAt makes the unpublishes that follow a checkpoint. It prepares all before it authorises any.
+// unpublishAt makes the unpublishes that follow a checkpoint. It prepares all before it authorizes any.
 func (b *batch) unpublishAt(ctx context.Context, checkpoint Checkpoint) {
 	b.proof.valid = false
 	for _, it := range b.items {
@@ -128,9 +128,9 @@ func (b *batch) leaderTerm() *preconditions.Term {
 	return b.Term
 }
 
-// authorize writes the checkpoints, unless the last write still authorises another call:
+// authorize writes the checkpoints, unless the last write still authorizes another call:
 //
-//  1. A write authorises calls for half a Timeout, since a watcher may take over after a whole one.
+//  1. A write authorizes calls for half a Timeout, since a watcher may take over after a whole one.
 //  2. Another caller may take over at once, and only a Ledger then fences the node. So any other
 //     releaser first checks that the record is unchanged, unless it saw it a moment ago.
 func (b *batch) authorize(ctx context.Context) error {

@@ -29,7 +29,7 @@ func crowded(t testing.TB, store claims.Store, prefix string, count int) {
 	fixture.Must(store.Put(t.Context(), record))
 }
 
-func TestC14APassMovesAVolumesClaimsTogether(t *testing.T) {
+func TestAPassMovesAVolumesClaimsTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fakeapi.New().Client()
 		b := newBackend(configMapStore(client))
@@ -54,7 +54,7 @@ func TestALongBatchIsNeverTakenForAbandoned(t *testing.T) {
 	})
 }
 
-func TestALongUnpublishOfEveryNodeIsAuthorisedAgain(t *testing.T) {
+func TestALongUnpublishOfEveryNodeIsAuthorizedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := replicas(t)
 		crowded(t, a.store, "pod", 20)
@@ -137,7 +137,7 @@ func TestAFullRecordTakesAnyNumberOfAttempts(t *testing.T) {
 	require.NoError(t, claims.Release(t.Context(), b.Config, "v", claim.Holder))
 }
 
-func TestC9AReleaseThatDoesNothingSaysSo(t *testing.T) {
+func TestAReleaseThatDoesNothingSaysSo(t *testing.T) {
 	b := newBackend(&claims.MemoryStore{})
 	claim := job("pod", "n")
 	nameOnly := claim.Holder

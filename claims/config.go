@@ -37,7 +37,7 @@ type Config struct {
 
 	// PrepareNodeUnpublish and PrepareControllerUnpublish stand in for those two, for a call that
 	// needs a Secret or another request. Each makes its requests and returns the call, before the
-	// checkpoint that authorises it. The call may then be skipped.
+	// checkpoint that authorizes it. The call may then be skipped.
 	PrepareNodeUnpublish       PrepareFunc
 	PrepareControllerUnpublish PrepareFunc
 

@@ -38,7 +38,7 @@ func ExampleRelease() {
 	job := claims.Holder{Kind: "Job", Name: "backup"}
 	_ = claims.Acquire(ctx, store, "disk-1", claims.Claim{Holder: job, NodeID: "i-1"})
 
-	// The lookup comes before the checkpoint, so that no request delays the call that it authorises.
+	// The lookup comes before the checkpoint, so that no request delays the call that it authorizes.
 	prepare := func(_ context.Context, volume string, claim claims.Claim) (func(context.Context) error, error) {
 		fmt.Println("look up the address of", claim.NodeID)
 		return func(context.Context) error {

@@ -25,7 +25,7 @@ type rpc struct {
 }
 
 // A site is two replicas of a driver with no lock, one volume, and the nodes "0" and "1". Time passes
-// in ticks of one Timeout. A call may land at any time until two ticks after the write that authorised it.
+// in ticks of one Timeout. A call may land at any time until two ticks after the write that authorized it.
 type site struct {
 	rpcs []rpc
 	// The bounds: how many ticks are interleaved, and how many passes the leader makes among them.

@@ -44,7 +44,7 @@ func (s *stage) claim(holder int) claims.Claim {
 }
 
 // leader models a deadline by its purpose: an unpublish fails if a publish arrives between its
-// authorisation and its own arrival.
+// authorization and its own arrival.
 func (s *stage) leader(i int) explore.Actor {
 	unpublish := func(what string, state func(claims.Claim) *bool) func(context.Context, string, claims.Claim) error {
 		return func(ctx context.Context, _ string, c claims.Claim) error {

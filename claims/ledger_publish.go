@@ -146,7 +146,7 @@ func (p *publishCall) begin(d *draft) error {
 	c := p.claim
 	held, renewed := d.find(c)
 	if renewed && held.isPending() && held.revision() == p.recorded.revision() {
-		held.Acquired++ // an earlier run was stored after all; this write is the one that authorises the call
+		held.Acquired++ // an earlier run was stored after all; this write is the one that authorizes the call
 		p.recorded = held
 		d.set(held)
 		return nil

@@ -106,7 +106,7 @@ func (r *replica) beforeNextCall(f func() error) {
 
 func (r *replica) failNextCall(err error) { r.beforeNextCall(func() error { return err }) }
 
-// freezeNextCall holds up the next call, after its authorisation.
+// freezeNextCall holds up the next call, after its authorization.
 func (r *replica) freezeNextCall(d time.Duration) {
 	r.beforeNextCall(func() error {
 		time.Sleep(d)
@@ -260,7 +260,7 @@ func TestTheLedgerRespectsClaimsThatAcquireMade(t *testing.T) {
 	assert.Equal(t, []string{`a: publish "n1"`, `a: unpublish "n1"`}, a.taken())
 }
 
-func TestC12AnUnpublishConcernsOneNodeOrAll(t *testing.T) {
+func TestAnUnpublishConcernsOneNodeOrAll(t *testing.T) {
 	a, _ := replicas(t)
 	for _, nodeID := range []string{"n1", "n2", "n3"} {
 		p := claims.Publication{NodeID: nodeID, AccessMode: multiNodeMultiWriter, Holder: job("one", "").Holder}
@@ -279,7 +279,7 @@ func TestC12AnUnpublishConcernsOneNodeOrAll(t *testing.T) {
 	assert.Empty(t, a.stored())
 }
 
-func TestC9AdoptingTheLedgerDetachesOnlyOnRequest(t *testing.T) {
+func TestAdoptingTheLedgerDetachesOnlyOnRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		everyoneIsGone := func(cfg *claims.Config) {
 			cfg.Gone = func(context.Context, claims.Holder) (bool, error) { return true, nil }
@@ -297,7 +297,7 @@ func TestC9AdoptingTheLedgerDetachesOnlyOnRequest(t *testing.T) {
 	})
 }
 
-func TestC9ADryRunDoesNotConcernACSICall(t *testing.T) {
+func TestADryRunDoesNotConcernACSICall(t *testing.T) {
 	a, _ := replicas(t, func(cfg *claims.Config) { cfg.DryRun = true })
 	require.NoError(t, a.publish("n"))
 	require.NoError(t, a.unpublish("n"))

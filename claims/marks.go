@@ -81,7 +81,7 @@ func (c Claim) ownAttributes() map[string]string {
 	return own
 }
 
-// A revision is one state of a claim. Each acquire, and each write that authorises a call, makes a new one.
+// A revision is one state of a claim. Each acquire, and each write that authorizes a call, makes a new one.
 type revision struct {
 	identity
 	checkpoint Checkpoint

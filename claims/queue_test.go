@@ -23,7 +23,7 @@ import (
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-func TestC13ACrowdOnOneVolume(t *testing.T) {
+func TestACrowdOnOneVolume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, phase := range hazards.Crowd(t, fakeapi.New().Client(), 200) {
 			assert.LessOrEqual(t, phase.Requests, int64(20), phase.Name)

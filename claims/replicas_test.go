@@ -26,7 +26,7 @@ func withAttachedVolume(t *testing.T, play func(t *testing.T, a, b *replica)) {
 	})
 }
 
-func TestC8TheLeaderLeavesAReleaseToItsCaller(t *testing.T) {
+func TestTheLeaderLeavesAReleaseToItsCaller(t *testing.T) {
 	withAttachedVolume(t, func(t *testing.T, a, b *replica) {
 		b.lead()
 		for range 40 {
@@ -261,7 +261,7 @@ func TestTheLeaderReleasesAPublicationWhoseHolderIsGone(t *testing.T) {
 	})
 }
 
-func TestC8AWatcherLeavesAReleaseToItsCaller(t *testing.T) {
+func TestAWatcherLeavesAReleaseToItsCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &claims.MemoryStore{}
 		claim := job("pod", "n")

@@ -7,7 +7,7 @@ import (
 )
 
 // sightings times other callers' work on this process's own clock, since clocks differ between
-// machines. A write that authorises a call is older than this process's first sight of it. The call
+// machines. A write that authorizes a call is older than this process's first sight of it. The call
 // is sent within one timeout of that write, and its deadline is one timeout later.
 type sightings struct {
 	timeout time.Duration
@@ -27,7 +27,7 @@ type sightingKey struct {
 type sighting struct {
 	// abandoned is when a watcher may take the release over.
 	abandoned time.Time
-	// quiet is when the deadline of every call that this or an earlier revision authorised has passed.
+	// quiet is when the deadline of every call that this or an earlier revision authorized has passed.
 	quiet time.Time
 	last  time.Time
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/csistate/csistate/internal/stopwatch"
 )
 
-// A Call is one call to a driver, with the request that authorises it. This module makes all its calls
+// A Call is one call to a driver, with the request that authorizes it. This module makes all its calls
 // to a driver this way. Use one when you call a Begin step and the RPC yourself.
 type Call struct {
 	// Prepare, if set, reads Secrets and builds the driver's request.
@@ -52,7 +52,7 @@ func (c Call) Do(ctx context.Context) error {
 }
 
 // permit returns the deadline of Send. It is fixed before the checks, so that it is within two
-// Timeouts of the authorisation wherever the process freezes.
+// Timeouts of the authorization wherever the process freezes.
 func (c Call) permit(ctx context.Context) (deadline time.Time, err error) {
 	if c.Authorize == nil || c.Send == nil || c.Timeout <= 0 {
 		return deadline, errors.New("a Call needs Authorize, Send and a positive Timeout")
@@ -76,9 +76,9 @@ func (c Call) permit(ctx context.Context) (deadline time.Time, err error) {
 	case err != nil:
 		return deadline, err
 	case current != term:
-		return deadline, errors.New("it was authorised in an earlier term")
+		return deadline, errors.New("it was authorized in an earlier term")
 	case sent.Age() >= c.Timeout:
-		return deadline, fmt.Errorf("it was authorised more than %v ago: %w", c.Timeout, context.DeadlineExceeded)
+		return deadline, fmt.Errorf("it was authorized more than %v ago: %w", c.Timeout, context.DeadlineExceeded)
 	}
 	return deadline, stopwatch.Ended(ctx)
 }

@@ -120,11 +120,11 @@ func TestACallIsNotSent(t *testing.T) {
 		get := request(serve(t, answerOK), -1)
 		frozen := func(ctx context.Context) error { return errors.Join(get(ctx), taking(time.Minute)(ctx)) }
 		call := preconditions.Call{Timeout: time.Minute, Authorize: frozen}
-		_ = refused(t.Context(), t, call, "authorised more than 1m0s ago")
+		_ = refused(t.Context(), t, call, "authorized more than 1m0s ago")
 	})
 	bubble(t, "if a client without net/http takes the whole timeout", func(t *testing.T) {
 		call := preconditions.Call{Timeout: time.Minute, Authorize: taking(time.Minute)}
-		_ = refused(t.Context(), t, call, "authorised more than")
+		_ = refused(t.Context(), t, call, "authorized more than")
 	})
 	bubble(t, "if the term lapses after its request", func(t *testing.T) {
 		call := preconditions.Call{Timeout: time.Hour, Term: &preconditions.Term{}}

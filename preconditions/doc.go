@@ -6,7 +6,7 @@
 //
 // # What to call
 //
-//   - For a write that authorises an action: [Patch], [PatchStatus] or [Delete]. It is tried once. It is
+//   - For a write that authorizes an action: [Patch], [PatchStatus] or [Delete]. It is tried once. It is
 //     sent even when it changes nothing, as proof that the caller's copy is current.
 //   - For a write that records what has happened, and must not be lost to an unrelated edit: [Reapply],
 //     [AddFinalizer] or [RemoveFinalizer]. It ends in success, [IsGone], [IsReplaced] or [IsSuperseded],
@@ -14,7 +14,7 @@
 //   - For the same requests through another client, such as controller-runtime's: [PatchBytes] and
 //     [DeleteOptions].
 //   - For a CSI call, which no precondition guards: [Call]. It sends the RPC only while the API request
-//     that authorised it is recent.
+//     that authorized it is recent.
 //   - To skip a reconcile until the cache shows your own last write: [Writes].
 //
 // # The caller's duties

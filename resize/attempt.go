@@ -18,7 +18,7 @@ type ClaimClient = preconditions.GetPatcher[*corev1.PersistentVolumeClaim]
 // VolumeClient is the part of a PersistentVolume client that needs the RBAC verbs get and patch.
 type VolumeClient = preconditions.GetPatcher[*corev1.PersistentVolume]
 
-// An Attempt is one call to the driver, which a Begin step has authorised.
+// An Attempt is one call to the driver, which a Begin step has authorized.
 // Pass it unchanged to the Finish or Fail step.
 type Attempt struct {
 	// Claim is the server's copy from the Begin step, and Volume the PV that the step planned with.

@@ -15,7 +15,7 @@ import (
 // ErrTooSmall is wrapped by the error of a [FinishExpansion] whose size is below the attempt's.
 var ErrTooSmall = errors.New("the driver reports less than it was asked for")
 
-// BeginExpansion authorises the ControllerExpandVolume that [PlanExpansion] asks for, in a write that is
+// BeginExpansion authorizes the ControllerExpandVolume that [PlanExpansion] asks for, in a write that is
 // tried once. Call it before every retry too. If the plan is to do nothing, the error is
 // [preconditions.IsSuperseded]. If the PVC awaits NodeExpandVolume, it first plans again with a live read of pv.
 //

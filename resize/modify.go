@@ -14,7 +14,7 @@ import (
 // applyingClass begins the message of our ModifyingVolume condition.
 const applyingClass = "Applying the class"
 
-// BeginModification authorises the ControllerModifyVolume that [PlanModification] asks for, in a write that
+// BeginModification authorizes the ControllerModifyVolume that [PlanModification] asks for, in a write that
 // is tried once. Call it before every retry too. If the plan is not to call, the error is
 // [preconditions.IsSuperseded].
 //

@@ -9,7 +9,7 @@ import (
 	"github.com/csistate/csistate/internal/object"
 )
 
-// BeginNodeExpansion authorises NodeExpandVolume, in a write that is tried once. Pass a pv that was
+// BeginNodeExpansion authorizes NodeExpandVolume, in a write that is tried once. Pass a pv that was
 // read after pvc. If the PVC does not await the node, the error is [preconditions.IsSuperseded].
 //
 // RBAC: patch on persistentvolumeclaims/status.

@@ -44,7 +44,7 @@ func ReconcileOnNode(ctx context.Context, pvcs ClaimClient, pvc *corev1.Persiste
 		}
 	}
 
-	// A PVC's capacity never falls, so even a stale copy authorises a later node's call.
+	// A PVC's capacity never falls, so even a stale copy authorizes a later node's call.
 	attempt := Attempt{Claim: pvc, Volume: pv, Size: pvc.Status.Capacity[storage].DeepCopy()}
 	err := preconditions.Call{
 		Timeout: timeout,

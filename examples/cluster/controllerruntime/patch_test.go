@@ -181,7 +181,7 @@ func checkPatches[T metav1.Object](t *testing.T, draw func(maker) T) {
 	}
 }
 
-func TestP1APatchTurnsTheOldObjectIntoTheNew(t *testing.T) {
+func TestAPatchTurnsTheOldObjectIntoTheNew(t *testing.T) {
 	t.Run("a custom resource", func(t *testing.T) {
 		checkPatches(t, func(m maker) *widget {
 			return &widget{ObjectMeta: m.meta(), Spec: m.spec(), Status: oneOf(m, nil, new(m.spec()))}

@@ -33,8 +33,8 @@ func TestClaimsOnTheDurableStore(t *testing.T) {
 		})
 	})
 	t.Run("hazards", func(t *testing.T) { hazards.Claims(t, p.cluster(c)) })
-	t.Run("C13 a crowd", func(t *testing.T) { hazards.Crowd(t, c, 200) })
-	t.Run("C13 a crowd at the default rate limit", func(t *testing.T) { hazards.Crowd(t, p.limitedClient(), 20) })
+	t.Run("a crowd", func(t *testing.T) { hazards.Crowd(t, c, 200) })
+	t.Run("a crowd at the default rate limit", func(t *testing.T) { hazards.Crowd(t, p.limitedClient(), 20) })
 }
 
 // limitedClient has client-go's default limit of 5 requests a second, with no burst.
@@ -145,7 +145,7 @@ func killALeaderThatReaps(t *testing.T, driver string) *site {
 	return s
 }
 
-func TestC10AVanishedAttachmentIsKeptWhileItsVolumeIsMounted(t *testing.T) {
+func TestAVanishedAttachmentIsKeptWhileItsVolumeIsMounted(t *testing.T) {
 	t.Parallel()
 	s := startPlane(t).withVolumes(1)
 	driver := s.runReplica(program(t, "driver"), 0, "--resync=1s")

@@ -175,7 +175,7 @@ func TestAttachCost(t *testing.T) {
 	}
 }
 
-func TestA20AVolumeIsReleasedInOneRequest(t *testing.T) {
+func TestAVolumeIsReleasedInOneRequest(t *testing.T) {
 	s := startPlane(t).newSite(t)
 	pvs := s.admin.CoreV1().PersistentVolumes()
 	inParallel(t, 1500, func(i int) {

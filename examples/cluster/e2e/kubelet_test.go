@@ -127,7 +127,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 	p.addClass("gold")
 	p.addClass("silver")
 
-	t.Run("R12 upstream is retrying a class that failed", func(t *testing.T) {
+	t.Run("upstream is retrying a class that failed", func(t *testing.T) {
 		r := p.newTenant(t, "r12")
 		r.edit(fixture.RequestClass("silver"))
 		const modifyingToGold = `{"status":"InProgress","targetVolumeAttributesClassName":"gold"}`
@@ -137,7 +137,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		r.await("pv=1Gi claim=1Gi silver silver")
 		assert.Equal(t, []string{"gold", "silver"}, r.called())
 	})
-	t.Run("R13 a node-only driver recovers at a lower size", func(t *testing.T) {
+	t.Run("a node-only driver recovers at a lower size", func(t *testing.T) {
 		r := p.newTenant(t, "r13", "--node-only-expansion")
 		r.startResizer()
 		r.edit(fixture.RequestSize("100Gi"))
@@ -146,7 +146,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		require.NoError(t, r.kubelet("20Gi", succeed))
 		r.await("pv=20Gi claim=20Gi")
 	})
-	t.Run("R14 the node fails after the request was lowered", func(t *testing.T) {
+	t.Run("the node fails after the request was lowered", func(t *testing.T) {
 		r := p.newTenant(t, "r14", "--node-only-expansion")
 		resizer := r.run("resizer", append(unlimited, "--resync=1h", "-v=4")...)
 		r.edit(fixture.RequestSize("100Gi"))
@@ -160,7 +160,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		require.NoError(t, r.kubelet("20Gi", succeed))
 		r.await("pv=20Gi claim=20Gi")
 	})
-	t.Run("R15 a missing class follows one that failed", func(t *testing.T) {
+	t.Run("a missing class follows one that failed", func(t *testing.T) {
 		r := p.newTenant(t, "r15")
 		r.answer(func(string) error { return status.Error(codes.Internal, "half done") })
 		r.startResizer()
@@ -172,7 +172,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		p.addClass("bronze")
 		r.await("pv=1Gi claim=1Gi bronze bronze")
 	})
-	t.Run("R16 a size that is no longer wanted is infeasible", func(t *testing.T) {
+	t.Run("a size that is no longer wanted is infeasible", func(t *testing.T) {
 		r := p.newTenant(t, "r16")
 		r.answer(func(string) error {
 			switch len(r.called()) {
@@ -189,7 +189,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		r.await("pv=5Gi claim=5Gi")
 		assert.Equal(t, []string{"10Gi", "10Gi", "5Gi"}, r.called())
 	})
-	t.Run("R17 a finished expansion has kept its resize status", func(t *testing.T) {
+	t.Run("a finished expansion has kept its resize status", func(t *testing.T) {
 		r := p.newTenant(t, "r17")
 		fixture.Patch(p.admin.CoreV1().PersistentVolumes(), r.name, `{"spec":{"capacity":{"storage":"8Gi"}}}`)
 		r.edit(hazards.LeftoverNodeResizePending, "status")

@@ -39,7 +39,7 @@ func TestALateCallIsFollowedUp(t *testing.T) {
 	s := startPlane(t).withVolumes(2)
 	s.idle("attacher", 3, append(elected, "--timeout=2s", "--reconcile-sync=1h", "--follow-ups=2s,10s,1m"))
 
-	// D3: an unpublish times out, and lands after the volume has been attached again.
+	// An unpublish times out, and lands after the volume has been attached again.
 	s.attach("v0", "a")
 	land := s.delayNext(backend.Unpublish, "v0")
 	s.detach("v0", "a")
@@ -48,7 +48,7 @@ func TestALateCallIsFollowedUp(t *testing.T) {
 	s.awaitPublished("v0", "a/m1")
 	assert.Equal(t, attach.Attached, attach.StateOf(s.attachment("v0", "a")))
 
-	// D4: a publish times out, and lands after the volume has been detached.
+	// A publish times out, and lands after the volume has been detached.
 	land = s.delayNext(backend.Publish, "v1")
 	s.attach("v1", "a")
 	s.detach("v1", "a")

@@ -109,7 +109,7 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		})
 	}
 
-	run("A15 an upgrade renames the node ID", "renamed", func(t *testing.T, d *desk, name, va string) {
+	run("an upgrade renames the node ID", "renamed", func(t *testing.T, d *desk, name, va string) {
 		d.register("renamed/m2")
 		d.awaitPublished(name, "renamed/m1", "renamed/m2")
 		d.edit(va, "{}")
@@ -119,20 +119,20 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		d.detach(name, name)
 		d.awaitPublished(name)
 	})
-	run("A16 an operator edits the node ID annotation", "edited", func(t *testing.T, d *desk, name, va string) {
+	run("an operator edits the node ID annotation", "edited", func(t *testing.T, d *desk, name, va string) {
 		d.edit(va, fixture.RecordNodeID("edited/m2"))
 		d.register("edited/m2")
 		d.awaitPublished(name, "edited/m1", "edited/m2")
 		d.edit(va, "{}")
 		assert.Empty(t, d.unpublishedOn(name))
 	})
-	run("A16 an operator removes finalizer and object", "removed", func(t *testing.T, d *desk, name, va string) {
+	run("an operator removes finalizer and object", "removed", func(t *testing.T, d *desk, name, va string) {
 		d.edit(va, fixture.NoFinalizers)
 		d.detach(name, name)
 		d.awaitLog(va, "no VolumeAttachment of this driver has the name")
 		assert.Empty(t, d.unpublishedOn(name))
 	})
-	run("A17 a new machine takes a destroyed one's name", "destroyed", func(t *testing.T, d *desk, name, va string) {
+	run("a new machine takes a destroyed one's name", "destroyed", func(t *testing.T, d *desk, name, va string) {
 		d.destroy("destroyed/m1")
 		fixture.Delete(vas, va)
 		eventually(t, "the detach error", func() bool { return fixture.Get(vas, va).Status.DetachError != nil })
@@ -141,7 +141,7 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		d.attach(name, name)
 		d.awaitPublished(name, "destroyed/m1", "destroyed/m2")
 	})
-	run("A17 an earlier node ID is given up on, in the log", "abandoned", func(_ *testing.T, d *desk, name, va string) {
+	run("an earlier node ID is given up on, in the log", "abandoned", func(_ *testing.T, d *desk, name, va string) {
 		d.destroy("abandoned/m1")
 		d.register("abandoned/m2")
 		d.awaitPublished(name, "abandoned/m1", "abandoned/m2")
@@ -149,7 +149,7 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		d.awaitLog(va, "Gave up", "abandoned/m1")
 		d.awaitPublished(name, "abandoned/m1")
 	})
-	run("A18 the publish Secret does not exist", "secret", func(t *testing.T, d *desk, node, _ string) {
+	run("the publish Secret does not exist", "secret", func(t *testing.T, d *desk, node, _ string) {
 		p.addVolumeWithSecret("locked", "missing")
 		va := p.ask("locked", node)
 		eventually(t, "the attach error", func() bool { return fixture.Get(vas, va).Status.AttachError != nil })
@@ -157,14 +157,14 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		assert.NotContains(t, fixture.Get(pvs, "locked").Finalizers, fixture.Finalizer)
 		d.detach("locked", node)
 	})
-	run("A19 the attacher restarts after a PV's forced removal", "forced", func(_ *testing.T, d *desk, name, _ string) {
+	run("the attacher restarts after a PV's forced removal", "forced", func(_ *testing.T, d *desk, name, _ string) {
 		fixture.Delete(pvs, name)
 		fixture.Remove(pvs, name)
 		d.restart()
 		d.detach(name, name)
 		d.awaitPublished(name)
 	})
-	run("A22 a publish lands while another finalizer remains", "held", func(t *testing.T, d *desk, name, va string) {
+	run("a publish lands while another finalizer remains", "held", func(t *testing.T, d *desk, name, va string) {
 		fixture.Must(preconditions.AddFinalizer(t.Context(), vas, fixture.Get(vas, va), "example.com/other"))
 		fixture.Delete(vas, va)
 		eventually(t, "the detach", func() bool { return !fixture.Get(vas, va).Status.Attached })
@@ -174,7 +174,7 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 		})
 		d.awaitPublished(name)
 	})
-	run("A23 the backend loses a terminating PV's disk", "terminating", func(t *testing.T, d *desk, name, va string) {
+	run("the backend loses a terminating PV's disk", "terminating", func(t *testing.T, d *desk, name, va string) {
 		fixture.Delete(pvs, name)
 		d.awaitLog(name, "names it")
 		before := fixture.Get(vas, va)

@@ -29,7 +29,7 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-func TestD5AProxysNotFoundReleasesNothing(t *testing.T) {
+func TestAProxysNotFoundReleasesNothing(t *testing.T) {
 	p := startPlane(t)
 	kubeconfig := filepath.Join(p.dir, "proxy.kubeconfig")
 	newProxy(t, p.config, kubeconfig).setIntercept(func(w http.ResponseWriter, r *http.Request) bool {
@@ -125,13 +125,13 @@ func TestAWebhookInTheWayOfAPublish(t *testing.T) {
 		return r.VA()
 	}
 
-	t.Run("D6 it empties the finalizers", func(t *testing.T) {
+	t.Run("it empties the finalizers", func(t *testing.T) {
 		va := refused(t, time.Minute, "lacks the finalizer")
 		require.NotNil(t, va.Status.AttachError)
 		assert.Regexp(t, "^the driver was not called: .*admission webhook", va.Status.AttachError.Message)
 	})
 	hangs.Store(true)
-	t.Run("D7 it hangs", func(t *testing.T) {
+	t.Run("it hangs", func(t *testing.T) {
 		assert.Nil(t, refused(t, 2*time.Second, "did not answer within 2s").Status.AttachError)
 	})
 }

@@ -158,7 +158,7 @@ func (p *pair) expectDetaches(rounds int) {
 	})
 }
 
-func TestC8TwoReplicasSendEachDetachOnce(t *testing.T) {
+func TestTwoReplicasSendEachDetachOnce(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, "--timeout=600s")
 	rounds := *ledgerCycles / pairVolumes

@@ -138,7 +138,7 @@ func TestATermFitsEachElector(t *testing.T) {
 	running.Wait()
 }
 
-func TestD2AFrozenLeaderSendsNoCall(t *testing.T) {
+func TestAFrozenLeaderSendsNoCall(t *testing.T) {
 	t.Parallel()
 	for name, deleteLease := range map[string]bool{"its Lease expires": false, "its Lease is deleted": true} {
 		t.Run(name, func(t *testing.T) {

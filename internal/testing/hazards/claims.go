@@ -49,31 +49,31 @@ func Claims(t *testing.T, c Cluster) {
 		fixture.Patch(pods, r.pod.Name, succeeded, "status")
 		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
 	})
-	run("C10 a finished Pod's volume is still mounted", func(t *testing.T, r *claimsRig) {
+	run("a finished Pod's volume is still mounted", func(t *testing.T, r *claimsRig) {
 		node := r.mount()
 		fixture.Patch(pods, r.pod.Name, succeeded, "status")
 		ok(t, r.reap(verdicts{kept: 1}, "[]"))
 		fixture.Patch(nodes, node, inUse("other", "disk"), "status") // only another driver's volume is left
 		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
 	})
-	run("C10 a force-deleted Pod's Node goes out of service", func(t *testing.T, r *claimsRig) {
+	run("a force-deleted Pod's Node goes out of service", func(t *testing.T, r *claimsRig) {
 		node := r.mount()
 		r.forceDelete(r.pod)
 		ok(t, r.reap(verdicts{kept: 1}, "[]"))
 		fixture.Patch(nodes, node, outOfService)
 		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
 	})
-	run("C10 a force-deleted Pod's Node is gone", func(t *testing.T, r *claimsRig) {
+	run("a force-deleted Pod's Node is gone", func(t *testing.T, r *claimsRig) {
 		fixture.Delete(nodes, r.mount())
 		r.forceDelete(r.pod)
 		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
 	})
-	run("C10 a claim names no Node", func(t *testing.T, r *claimsRig) {
+	run("a claim names no Node", func(t *testing.T, r *claimsRig) {
 		r.InUse = claims.VolumeInUse(c.Subject.CoreV1().Nodes(), r.driver)
 		r.forceDelete(r.pod)
 		fails(t, r.reap(verdicts{kept: 1}, "[]"), saying("no node name"))
 	})
-	run("C10 the use is that of another Pod on the node", func(t *testing.T, r *claimsRig) {
+	run("the use is that of another Pod on the node", func(t *testing.T, r *claimsRig) {
 		other := fixture.Pod(c.Admin, r.pod.Name+"-2", "node")
 		claim := claimOf(other)
 		claim.Node = r.mount()
@@ -83,7 +83,7 @@ func Claims(t *testing.T, c Cluster) {
 		r.forceDelete(other)
 		ok(t, r.reap(verdicts{kept: 1}, "[node]")) // the last claim waits for the unmount
 	})
-	run("C16 a finalizer is on the ConfigMap", func(t *testing.T, r *claimsRig) {
+	run("a finalizer is on the ConfigMap", func(t *testing.T, r *claimsRig) {
 		name := r.configMapName()
 		claim := claimOf(r.pod)
 		fixture.Patch(configMaps, name, backupFinalizer)
@@ -100,7 +100,7 @@ func Claims(t *testing.T, c Cluster) {
 		ok(t, r.release())
 		shows(t, "deleted", fixture.Get(configMaps, name) == nil, "true")
 	})
-	run("C16 the ConfigMap is being deleted", func(t *testing.T, r *claimsRig) {
+	run("the ConfigMap is being deleted", func(t *testing.T, r *claimsRig) {
 		name := r.configMapName()
 		other := claimOf(r.pod)
 		other.Holder.Name = "other"
@@ -114,7 +114,7 @@ func Claims(t *testing.T, c Cluster) {
 		fixture.Patch(configMaps, name, fixture.NoFinalizers)
 		ok(t, r.acquire(other))
 	})
-	run("C11 the last claim on a node does the controller unpublish", func(t *testing.T, r *claimsRig) {
+	run("the last claim on a node does the controller unpublish", func(t *testing.T, r *claimsRig) {
 		other := fixture.Pod(c.Admin, r.pod.Name+"-2", "node")
 		ok(t, r.acquire(claimOf(other)))
 		r.forceDelete(r.pod)

@@ -66,7 +66,7 @@ func Controller(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1]", "[]")
 		shows(t, "the state", r.tracker.State(r.at), "detached")
 	})
-	run("A24 someone deletes the VolumeAttachment", func(t *testing.T, r *controllerRig) {
+	run("someone deletes the VolumeAttachment", func(t *testing.T, r *controllerRig) {
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher())
 		fails(t, r.attach(noWait), saying("deadline"))
@@ -75,20 +75,20 @@ func Controller(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
 		shows(t, "listed", r.listed(), "true")
 	})
-	run("A24 the VolumeAttachment loses the disk", func(t *testing.T, r *controllerRig) {
+	run("the VolumeAttachment loses the disk", func(t *testing.T, r *controllerRig) {
 		r.Refuse["publish m1"] = errors.New("the backend is down")
 		fails(t, r.Attacher().Republish(t.Context(), r.Name), saying("down"))
 		fails(t, r.attach(noWait), saying("the backend is down"))
 		shows(t, "the state", r.tracker.State(r.at), "uncertain")
 		shows(t, "listed", r.listed(), "false")
 	})
-	run("A25 a dead Node is out of service", func(t *testing.T, r *controllerRig) {
+	run("a dead Node is out of service", func(t *testing.T, r *controllerRig) {
 		r.patchNode(inUse(fixture.Driver, r.Volume), "status")
 		r.patchNode(outOfService)
 		ok(t, r.withAttacher(r.detach)) // the taint overrides volumesInUse
 		r.Expect("[publish m1 unpublish m1]", "[]")
 	})
-	run("A26 the VolumeAttachment names a deleted PV with the same handle", func(t *testing.T, r *controllerRig) {
+	run("the VolumeAttachment names a deleted PV with the same handle", func(t *testing.T, r *controllerRig) {
 		ok(t, r.withAttacher(r.detach))
 		stuck := fixture.Attachment(c.Admin, r.Name, "deleted", r.Volume)
 		fails(t, r.Attacher().Sync(t.Context(), r.Name), saying("read PersistentVolume"))

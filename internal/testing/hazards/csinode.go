@@ -27,7 +27,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		})
 	}
 
-	run("N5 Register keeps what the caller does not give", func(t *testing.T, r nodeRig) {
+	run("Register keeps what the caller does not give", func(t *testing.T, r nodeRig) {
 		before := r.live().ResourceVersion
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1"})
 		r.register(entry(39, "zone", "rack"))
@@ -39,7 +39,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"}) // another node ID keeps nothing
 		r.expect("[disk.example.com m2 [] none]")
 	})
-	run("N5 KeepRegistered restores the kubelet's entry", func(t *testing.T, r nodeRig) {
+	run("KeepRegistered restores the kubelet's entry", func(t *testing.T, r nodeRig) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		// One step follows each pass of KeepRegistered.
@@ -59,7 +59,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 			})
 		r.expect("[disk.example.com m1 [rack zone] 25]")
 	})
-	run("N6 another driver's entry has a field that the client does not know", func(t *testing.T, r nodeRig) {
+	run("another driver's entry has a field that the client does not know", func(t *testing.T, r nodeRig) {
 		r.csiNodes = withoutAllocatable{r.csiNodes}
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m1"})
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"})
@@ -67,7 +67,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		ok(t, csinode.Unregister(t.Context(), r.csiNodes, r.name, "ours", "m2"))
 		r.expect("[disk.example.com m1 [rack zone] 39]")
 	})
-	run("N7 a replaced CSINode keeps the list of migrated plugins", func(t *testing.T, r nodeRig) {
+	run("a replaced CSINode keeps the list of migrated plugins", func(t *testing.T, r nodeRig) {
 		const migrated = "storage.alpha.kubernetes.io/migrated-plugins"
 		const annotate = `{"metadata":{"annotations":{"` + migrated + `":"kubernetes.io/aws-ebs","other":"x"}}}`
 		fixture.Patch(r.Admin.StorageV1().CSINodes(), r.name, annotate)

@@ -36,7 +36,7 @@ func Fork(t *testing.T, c Cluster) {
 		shows(t, "a detach", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating, MarkDetached Terminating")
 		shows(t, "its delete event", r.Reconcile(a), "no VolumeAttachment of this driver has the name")
 	})
-	run("A17 an earlier node ID is tried ten times and holds up nothing", func(t *testing.T, r *AttachRig) {
+	run("an earlier node ID is tried ten times and holds up nothing", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
@@ -53,7 +53,7 @@ func Fork(t *testing.T, c Cluster) {
 		shows(t, "the last retry", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, gave up on m1")
 		shows(t, "afterwards", r.Reconcile(a), "no VolumeAttachment of this driver has the name")
 	})
-	run("A17 a new object takes over an earlier node ID that is still failing", func(t *testing.T, r *AttachRig) {
+	run("a new object takes over an earlier node ID that is still failing", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Refuse["publish m1"], r.Refuse["unpublish m1"] = errDead, errDead
 		fails(t, a.Sync(ctx, r.Name), saying("does not answer"))
@@ -66,7 +66,7 @@ func Fork(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 publish m2]", "[m2]")
 		shows(t, "the earlier IDs", r.earlierIDs(), "[m1]")
 	})
-	run("A17 a recorded node ID that keeps failing gives way to the present one", func(t *testing.T, r *AttachRig) {
+	run("a recorded node ID that keeps failing gives way to the present one", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
@@ -89,7 +89,7 @@ func Fork(t *testing.T, c Cluster) {
 		}
 		shows(t, "the state", attach.StateOf(r.VA()), "uncertain")
 	})
-	run("A18 the publish Secret does not exist", func(t *testing.T, r *AttachRig) {
+	run("the publish Secret does not exist", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		a.Publish = nil
 		a.PreparePublish = func(
@@ -109,7 +109,7 @@ func Fork(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[]", "[]")
 	})
-	run("A20 a PV is released from the cache", func(t *testing.T, r *AttachRig) {
+	run("a PV is released from the cache", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		var cache []*storagev1.VolumeAttachment
 		a.CachedAttachmentsOf = func(string) ([]*storagev1.VolumeAttachment, error) { return cache, nil }
@@ -127,7 +127,7 @@ func Fork(t *testing.T, c Cluster) {
 		shows(t, "after the detach", release(), "ReleaseVolume Terminating")
 		shows(t, "still held", attach.NeedsRelease(fixture.Get(r.PVs, r.Volume), fixture.Driver), "false")
 	})
-	run("A22 the backend lists a volume that is detached", func(t *testing.T, r *AttachRig) {
+	run("the backend lists a volume that is detached", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		fixture.Patch(r.VAs, r.Name, heldByAnother)
 		r.terminating()
@@ -139,7 +139,7 @@ func Fork(t *testing.T, c Cluster) {
 		shows(t, "the repair", repair, "ControllerUnpublishVolume m1 Forced")
 		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
 	})
-	run("A22 but not one whose finalizer an operator has removed", func(t *testing.T, r *AttachRig) {
+	run("but not one whose finalizer an operator has removed", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		fixture.Patch(r.VAs, r.Name, heldByAnother)

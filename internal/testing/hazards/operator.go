@@ -22,7 +22,7 @@ func Operator(t *testing.T, c Cluster) {
 	run := attachRunner(t, c)
 	errDead := errors.New("the machine does not answer")
 
-	run("A15 an upgrade renames the node ID", func(t *testing.T, r *AttachRig) {
+	run("an upgrade renames the node ID", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
@@ -34,7 +34,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(r.Attacher()) // the object has both IDs, so a restart loses neither
 		r.Expect("[publish m1 publish m2 unpublish m2 unpublish m1]", "[]")
 	})
-	run("A15 only a republish that the driver refuses moves the volume", func(t *testing.T, r *AttachRig) {
+	run("only a republish that the driver refuses moves the volume", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
@@ -50,7 +50,7 @@ func Operator(t *testing.T, c Cluster) {
 		ok(t, a.Republish(ctx, r.Name))
 		r.Expect("[publish m2 unpublish m1 publish m2]", "[m2]")
 	})
-	run("A16 an operator edits the node ID annotation", func(t *testing.T, r *AttachRig) {
+	run("an operator edits the node ID annotation", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
@@ -63,7 +63,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1 unpublish m2 unpublish m1]", "[]")
 	})
-	run("A16 an operator removes the finalizer, and later the object", func(_ *testing.T, r *AttachRig) {
+	run("an operator removes the finalizer, and later the object", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers)
@@ -72,7 +72,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1]", "[m1]")
 	})
-	run("A16 an operator removes the finalizer under a publish", func(t *testing.T, r *AttachRig) {
+	run("an operator removes the finalizer under a publish", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.DuringCall = func() { fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers) }
 		fails(t, a.Sync(ctx, r.Name), preconditions.IsSuperseded)
@@ -80,7 +80,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 publish m1]", "[m1]")
 		shows(t, "the record", attach.RecordedNodeID(r.VA()), "m1")
 	})
-	run("A16 an operator clears the status after an upgrade", func(t *testing.T, r *AttachRig) {
+	run("an operator clears the status after an upgrade", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Exclusive = true
 		r.Sync(a)
@@ -90,7 +90,7 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, r.Attacher().Sync(ctx, r.Name), saying("FailedPrecondition")) // the same after a restart
 		r.Expect("[publish m1 publish m2 publish m2]", "[m1]")
 	})
-	run("A16 an operator clears the status, and later removes the object", func(t *testing.T, r *AttachRig) {
+	run("an operator clears the status, and later removes the object", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		fixture.Patch(r.VAs, r.Name, `{"status":{"attached":false,"attachmentMetadata":null}}`, "status")
@@ -100,7 +100,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1 publish m1]", "[m1]")
 	})
-	run("A16 a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig) {
+	run("a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		other := r.Volume + "-b"
 		fixture.CSINode(c.Admin, fixture.Node(c.Admin, other), "b1")
@@ -112,7 +112,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a) // it must not unpublish from b1
 		r.Expect("[publish m1 publish b1 unpublish m1]", "[b1]")
 	})
-	run("A17 a dead machine's name is taken by another", func(t *testing.T, r *AttachRig) {
+	run("a dead machine's name is taken by another", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Refuse["unpublish m1"] = errDead
@@ -125,7 +125,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 publish m2]", "[m1 m2]")
 		shows(t, "the state", attach.StateOf(r.VA()), "attached")
 	})
-	run("A17 the driver no longer knows the recorded node ID", func(t *testing.T, r *AttachRig) {
+	run("the driver no longer knows the recorded node ID", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		r.Register("m2")
@@ -136,7 +136,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1 unpublish m2]", "[m1]")
 		shows(t, "gone", r.VA() == nil, "true")
 	})
-	run("A19 the PV is removed by force, and the attacher restarts", func(t *testing.T, r *AttachRig) {
+	run("the PV is removed by force, and the attacher restarts", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		fixture.Remove(r.PVs, r.Volume)
@@ -145,7 +145,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Expect("[publish m1 unpublish m1]", "[]")
 		shows(t, "gone", r.VA() == nil, "true")
 	})
-	run("A21 the writes of the finalizer keep failing", func(t *testing.T, r *AttachRig) {
+	run("the writes of the finalizer keep failing", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		a.Attachments = statusOnly{a.Attachments}
 		fails(t, a.Sync(ctx, r.Name), apierrors.IsForbidden)
@@ -156,7 +156,7 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, a.Sync(ctx, r.Name), apierrors.IsForbidden)
 		records(t, r.VA().Status.DetachError, "a policy forbids it")
 	})
-	run("A23 a publish is forced on a terminating PV", func(t *testing.T, r *AttachRig) {
+	run("a publish is forced on a terminating PV", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		fixture.Delete(r.PVs, r.Volume)
@@ -166,7 +166,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a)
 		r.Expect("[publish m1]", "[m1]")
 	})
-	run("D8 the driver's error is an API server's NotFound", func(t *testing.T, r *AttachRig) {
+	run("the driver's error is an API server's NotFound", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Err = fixture.ErrorOf(c.Admin.CoreV1().Secrets(fixture.Namespace).Get(ctx, r.Name, metav1.GetOptions{}))
 		wrapsButIsNotGone := func(err error) bool { return errors.Is(err, r.Err) && !preconditions.IsGone(err) }

@@ -43,7 +43,7 @@ func sharedOnAnyVersion(run runResize) {
 		fails(t, r.Expand(), ofKind(resize.Final))
 		r.Expect("[2Gi node:2Gi 4Gi]", "pv=2Gi claim=2Gi ControllerResizeError")
 	})
-	run("P2 the driver responds with a size that cannot be stored", func(t *testing.T, r *ResizeRig) {
+	run("the driver responds with a size that cannot be stored", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		r.Reports = "1000E"
 		fails(t, r.Expand(), saying("more than a volume can have"))
@@ -53,7 +53,7 @@ func sharedOnAnyVersion(run runResize) {
 
 // shared plays the cases in which the kubelet or the upstream resizer writes the same PVC.
 func shared(run runResize) {
-	run("R12 upstream is retrying a class that failed", func(t *testing.T, r *ResizeRig) {
+	run("upstream is retrying a class that failed", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
 		r.Err = final
 		fails(t, r.Modify(), ofKind(resize.Final))
@@ -64,7 +64,7 @@ func shared(run runResize) {
 		ok(t, r.Modify())
 		r.Expect("[gold gold silver]", "pv=1Gi claim=1Gi silver silver")
 	})
-	run("R13 a node-only driver recovers at a lower size", func(t *testing.T, r *ResizeRig) {
+	run("a node-only driver recovers at a lower size", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
 		r.Request("100Gi")
 		ok(t, r.Expand())
@@ -74,7 +74,7 @@ func shared(run runResize) {
 		ok(t, r.ExpandOnNode(nil))
 		r.Expect("[node:100Gi node:20Gi]", "pv=20Gi claim=20Gi")
 	})
-	run("R14 NodeExpandVolume fails after the request was lowered", func(t *testing.T, r *ResizeRig) {
+	run("NodeExpandVolume fails after the request was lowered", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
 		r.Request("100Gi")
 		ok(t, r.Expand())
@@ -86,7 +86,7 @@ func shared(run runResize) {
 		fails(t, r.ExpandOnNode(outOfRange), ofKind(resize.Infeasible))
 		shows(t, "queued", resize.NeedsSync(before, r.PVC()), "true")
 	})
-	run("R15 a missing class follows one that failed", func(t *testing.T, r *ResizeRig) {
+	run("a missing class follows one that failed", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
 		r.Err = final
 		fails(t, r.Modify(), ofKind(resize.Final))
@@ -102,7 +102,7 @@ func shared(run runResize) {
 		ok(t, r.Modify())
 		r.Expect("[gold silver]", "pv=1Gi claim=1Gi silver silver")
 	})
-	run("R16 a size that is no longer wanted is infeasible", func(t *testing.T, r *ResizeRig) {
+	run("a size that is no longer wanted is infeasible", func(t *testing.T, r *ResizeRig) {
 		r.Request("10Gi")
 		r.Err = fixture.StatusError(drivererr.Aborted)
 		fails(t, r.Expand(), ofKind(resize.MayBeRunning))
@@ -112,14 +112,14 @@ func shared(run runResize) {
 		fails(t, r.Expand(), ofKind(resize.Infeasible))
 		shows(t, "queued", resize.NeedsSync(before, r.PVC()), "true")
 	})
-	run("R17 a finished expansion has kept its resize status", func(t *testing.T, r *ResizeRig) {
+	run("a finished expansion has kept its resize status", func(t *testing.T, r *ResizeRig) {
 		fixture.Patch(r.PVs, r.Name, `{"spec":{"capacity":{"storage":"8Gi"}}}`)
 		fixture.Patch(r.PVCs, r.Name, LeftoverNodeResizePending, "status")
 		r.Request("12Gi")
 		ok(t, r.Expand())
 		r.Expect("[12Gi]", "pv=12Gi claim=12Gi")
 	})
-	run("R18 two nodes mount a ReadWriteMany volume", func(t *testing.T, r *ResizeRig) {
+	run("two nodes mount a ReadWriteMany volume", func(t *testing.T, r *ResizeRig) {
 		r.ReadWriteMany()
 		ok(t, r.ExpandOnNode(nil))
 		r.Request("2Gi")
@@ -140,7 +140,7 @@ func shared(run runResize) {
 		ok(t, r.ExpandOnNode(nil))
 		r.Expect("[3Gi]", "pv=3Gi claim=3Gi")
 	})
-	run("R19 NodeExpandVolume keeps failing at a size that is no longer wanted", func(t *testing.T, r *ResizeRig) {
+	run("NodeExpandVolume keeps failing at a size that is no longer wanted", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
 		r.Request("100Gi")
 		ok(t, r.Expand())
@@ -151,7 +151,7 @@ func shared(run runResize) {
 		ok(t, r.ExpandOnNode(nil))
 		r.Expect("[node:100Gi node:100Gi node:20Gi]", "pv=20Gi claim=20Gi")
 	})
-	run("R20 the driver declares that a full pool is final", func(t *testing.T, r *ResizeRig) {
+	run("the driver declares that a full pool is final", func(t *testing.T, r *ResizeRig) {
 		full := &resize.Failure{Kind: resize.Final, Err: fixture.StatusError(drivererr.ResourceExhausted)}
 		r.Request("900Gi")
 		r.RequestClass("gold")

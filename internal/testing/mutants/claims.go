@@ -61,7 +61,7 @@ func releaseGuards() []mutant {
 		off("an attempt fits in a full record", "claims/checkpoint.go", "errors.Is(saved.err, ErrFull)"),
 		cut("a reaper's term", "claims/batch.go", "Term:    b.leaderTerm(),"),
 		swap("a Release needs no term", "claims/batch.go", "return nil // any replica", "return b.Term // any replica"),
-		swap("a write authorises calls for half a Timeout", "claims/batch.go",
+		swap("a write authorizes calls for half a Timeout", "claims/batch.go",
 			"term && p.sent.Age() < b.Timeout/2", "term"),
 		off("reading before a later call", "claims/batch.go", "p.seen.Age() >= moment"),
 		off("a holder without its UID", "claims/release.go", `holder.UID == ""`),

@@ -37,7 +37,7 @@ func preconditionsGuards() []mutant {
 			"return known &&", "return (known || true) &&"),
 		off("labels go key by key", "internal/mergepatch/encoded.go", "isObject(before) && removedByKey(path)"),
 		off("new text that is not UTF-8", "internal/mergepatch/encoded.go", "!slices.Contains(old, text)"),
-		off("the age of an authorisation", "preconditions/call.go", "sent.Age() >= c.Timeout"),
+		off("the age of an authorization", "preconditions/call.go", "sent.Age() >= c.Timeout"),
 		off("the same term throughout a call", "preconditions/call.go", "current != term"),
 		swap("the term before a call", "preconditions/call.go", "current, err := c.Term.Current()", "current := term"),
 		swap("reading the clock before a call", "internal/stopwatch/stopwatch.go",
