@@ -54,7 +54,7 @@ func TestContract(t *testing.T) {
 	}
 }
 
-func TestOnlyTheVersionStopsADeleteFromOvertakingAFinalizer(t *testing.T) {
+func TestOnlyTheVersionStopsADeleteThatRacesAFinalizer(t *testing.T) {
 	for _, guard := range []string{"none", "uid", "version"} {
 		api := fakeapi.New()
 		vas := api.Client().StorageV1().VolumeAttachments()

@@ -3,7 +3,7 @@ package main
 func resizeGuards() []mutant {
 	return []mutant{
 		off("the same-operation check on a PVC", "resize/attempt.go", "!current(a, pvc)"),
-		swap("telling attempts apart", "resize/attempt.go", "read.ResourceVersion", "judged.Name"),
+		swap("telling attempts apart", "resize/attempt.go", "read.ResourceVersion", "read.Name"),
 		off("the claimRef's UID", "resize/attempt.go", "pv.Spec.ClaimRef.UID != pvc.UID"),
 		swap("a volume's capacity never falls", "resize/volume.go", "if less(capacity, size) ||", "if true ||"),
 		off("a recovery on the node lowers the volume", "resize/volume.go", "(attempt.recovers || pending)"),
