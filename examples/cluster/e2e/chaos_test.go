@@ -37,12 +37,16 @@ func (s setting) String() string {
 	return fmt.Sprintf("%d workers, a %v timeout, %d requests a second", s.workers, s.timeout, s.qps)
 }
 
-// chaosSettings are played in an order that the seed gives, each once before any is repeated.
+// chaosSettings are played in turn, from one that the seed picks.
 var chaosSettings = []setting{
-	{workers: 500, timeout: 600 * time.Second, qps: 200}, // a call outlasts the Lease
 	{workers: 100, timeout: 15 * time.Second, qps: 5},    // the wait in the rate limiter outlasts the timeout
-	{workers: 10, timeout: backendTimeout, qps: 5000},    // calls time out
+	{workers: 500, timeout: 600 * time.Second, qps: 200}, // a call outlasts the Lease
+	{workers: 100, timeout: 3 * time.Second, qps: 20},    // as the first, but with more done between two faults
+	quickSetting,
 }
+
+// With quickSetting, a slow call times out.
+var quickSetting = setting{workers: 10, timeout: backendTimeout, qps: 5000}
 
 // chaos is one run. The seed fixes its choices, but not the timing of real processes.
 type chaos struct {
@@ -75,10 +79,9 @@ func TestChaos(t *testing.T) {
 	console := c.newConsole(t, c.config)
 
 	// The truth is checked after every round, since later operations can hide what a fault has left.
-	order := rand.New(rand.NewPCG(seed, 1)).Perm(len(chaosSettings))
 	start := time.Now()
-	for round := 0; c.faults.total() < *chaosFaults; round++ {
-		c.deploy(chaosSettings[order[round%len(order)]])
+	for round := seed; c.faults.total() < *chaosFaults; round++ {
+		c.deploy(chaosSettings[round%uint64(len(chaosSettings))])
 		c.setFaults(true)
 		stopUsers := background(t, c.users)
 		stopOperator := background(t, c.operator.work)

@@ -49,7 +49,7 @@ func (c *chaos) staleNodeIDs() (findings []string) {
 
 // jamVolumes has the backend fail for three volumes. The plugin must name those, and no others.
 func (c *chaos) jamVolumes(console *console) {
-	c.deploy(chaosSettings[0])
+	c.deploy(quickSetting)
 	detaching, attaching := c.twoVolumes()
 	const growing = "v0"
 	c.truth.locked(func() {
