@@ -51,7 +51,8 @@ func (d driver) prepareUnpublish(ctx context.Context, _ *storagev1.VolumeAttachm
 
 // published returns the node IDs of each of the backend's volumes.
 func (d driver) published(ctx context.Context) (map[string][]string, error) {
-	nodeIDs, request := map[string][]string{}, &csi.ListVolumesRequest{}
+	nodeIDs := map[string][]string{}
+	request := &csi.ListVolumesRequest{}
 	for {
 		page, err := d.ListVolumes(ctx, request)
 		if err != nil {

@@ -3,12 +3,11 @@ package main
 import (
 	"cmp"
 	"context"
+	"iter"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/csistate/csistate/attach"
@@ -19,9 +18,10 @@ import (
 type loops struct {
 	attacher             *attach.Attacher
 	attachments, volumes *sidecar.Queue
-	repairs              sync.Map // by name, the operation that stands in for its next Reconcile
+	repairs              sync.Map // by VolumeAttachment name, the operation to run in place of the next Reconcile
 }
 
+// An operation is a method of the Attacher, such as Reconcile.
 type operation func(ctx context.Context, name string) (attach.Result, error)
 
 func newLoops(o *sidecar.Options, attacher *attach.Attacher) *loops {
@@ -64,7 +64,8 @@ func (l *loops) attachmentChanged(old, va *storagev1.VolumeAttachment) {
 	if either.Spec.Attacher == l.attacher.Driver && attach.NeedsSync(old, va) {
 		l.attachments.Add(either.Name)
 	}
-	if old != nil && (va == nil || va.UID != old.UID) && old.Spec.Source.PersistentVolumeName != nil {
+	deleted := old != nil && (va == nil || va.UID != old.UID)
+	if deleted && old.Spec.Source.PersistentVolumeName != nil {
 		l.volumes.Add(*old.Spec.Source.PersistentVolumeName)
 	}
 }
@@ -75,24 +76,26 @@ func (l *loops) volumeChanged(_, pv *corev1.PersistentVolume) {
 	}
 }
 
-// compare queues a repair of each VolumeAttachment that the backend disagrees with.
-func (l *loops) compare(ctx context.Context, d driver, cache storagelisters.VolumeAttachmentLister) {
+// compare queues a repair of each VolumeAttachment that the backend disagrees with. vas must be from
+// before the call.
+func (l *loops) compare(ctx context.Context, d driver, vas iter.Seq[*storagev1.VolumeAttachment]) {
 	ctx, cancel := context.WithTimeout(ctx, l.attacher.Timeout)
 	defer cancel()
-	vas, _ := cache.List(labels.Everything()) // a lister never fails
 	published, err := d.published(ctx)
 	if err != nil {
 		klog.ErrorS(err, "Cannot list the backend's volumes")
 		return
 	}
-	lost, lingering := attach.Compare(vas, published, l.attacher.Locate)
-	for _, va := range lost {
-		l.repair(va.Name, l.attacher.ForcePublish)
-	}
-	for _, va := range lingering {
-		l.repair(va.Name, func(ctx context.Context, _ string) (attach.Result, error) {
-			return l.attacher.ForceUnpublish(ctx, va)
-		})
+	for va := range vas { // one at a time, so that they are never all in memory
+		lost, lingering := attach.Compare([]*storagev1.VolumeAttachment{va}, published, l.attacher.Locate)
+		if len(lost) > 0 {
+			l.repair(va.Name, l.attacher.ForcePublish)
+		}
+		if len(lingering) > 0 {
+			l.repair(va.Name, func(ctx context.Context, _ string) (attach.Result, error) {
+				return l.attacher.ForceUnpublish(ctx, va)
+			})
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
@@ -16,8 +15,14 @@ import (
 type driver struct{ *sidecar.Driver }
 
 func (d driver) prepareExpand(ctx context.Context, _ *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (resize.ExpandFunc, error) {
-	capability, modeErr := d.Capability(&pv.Spec)
+	capability, err := d.Capability(&pv.Spec)
+	if err != nil {
+		return nil, err
+	}
 	secrets, err := d.Secrets(ctx, pv.Spec.CSI.ControllerExpandSecretRef)
+	if err != nil {
+		return nil, err
+	}
 	return func(ctx context.Context, attempt resize.Attempt) (resource.Quantity, bool, error) {
 		reply, err := d.ControllerExpandVolume(ctx, &csi.ControllerExpandVolumeRequest{
 			VolumeId:         pv.Spec.CSI.VolumeHandle,
@@ -25,12 +30,16 @@ func (d driver) prepareExpand(ctx context.Context, _ *corev1.PersistentVolumeCla
 			VolumeCapability: capability,
 			Secrets:          secrets,
 		})
-		return *resource.NewQuantity(reply.GetCapacityBytes(), resource.BinarySI), reply.GetNodeExpansionRequired(), err
-	}, errors.Join(modeErr, err)
+		capacity := resource.NewQuantity(reply.GetCapacityBytes(), resource.BinarySI)
+		return *capacity, reply.GetNodeExpansionRequired(), err
+	}, nil
 }
 
 func (d driver) prepareModify(ctx context.Context, _ *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (resize.ModifyFunc, error) {
 	secrets, err := d.Secrets(ctx, modifySecret(pv))
+	if err != nil {
+		return nil, err
+	}
 	return func(ctx context.Context, _ resize.Attempt, parameters map[string]string) error {
 		_, err := d.ControllerModifyVolume(ctx, &csi.ControllerModifyVolumeRequest{
 			VolumeId:          pv.Spec.CSI.VolumeHandle,
@@ -38,15 +47,17 @@ func (d driver) prepareModify(ctx context.Context, _ *corev1.PersistentVolumeCla
 			Secrets:           secrets,
 		})
 		return err
-	}, err
+	}, nil
 }
 
 // modifySecret returns the Secret that external-provisioner has named for ControllerModifyVolume, or else
-// that of an expansion, as the upstream resizer does.
+// the one for ControllerExpandVolume, as the upstream resizer does.
 func modifySecret(pv *corev1.PersistentVolume) *corev1.SecretReference {
 	const prefix = "volume.kubernetes.io/controller-modify-secret-"
-	if pv.Annotations[prefix+"name"] == "" || pv.Annotations[prefix+"namespace"] == "" {
+	name := pv.Annotations[prefix+"name"]
+	namespace := pv.Annotations[prefix+"namespace"]
+	if name == "" || namespace == "" {
 		return pv.Spec.CSI.ControllerExpandSecretRef
 	}
-	return &corev1.SecretReference{Namespace: pv.Annotations[prefix+"namespace"], Name: pv.Annotations[prefix+"name"]}
+	return &corev1.SecretReference{Namespace: namespace, Name: name}
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -16,17 +19,64 @@ import (
 	"github.com/csistate/csistate/resize"
 )
 
-// loops makes the queues of expansion and of modification, which back off apart from each other.
+// loops feeds a Resizer from a queue of expansions and a queue of modifications. Each has its own backoff.
 type loops struct {
-	options *sidecar.Options
-	client  kubernetes.Interface
-	pvcs    corelisters.PersistentVolumeClaimLister
-	pvs     corelisters.PersistentVolumeLister
+	options   *sidecar.Options
+	client    kubernetes.Interface
+	informers informers.SharedInformerFactory
+	pvcs      corelisters.PersistentVolumeClaimLister
+	pvs       corelisters.PersistentVolumeLister
+	resizer   resize.Resizer
+	queues    []*sidecar.Queue
 }
 
+// An operation is ReconcileExpansion or ReconcileModification.
 type operation func(context.Context, resize.ClaimClient, resize.VolumeClient, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (resize.Result, error)
 
-func (l loops) queue(operate operation) (queue *sidecar.Queue) {
+// addExpansions adds the queue of expansions, if the driver can expand volumes.
+func (l *loops) addExpansions(ctx context.Context, d driver) error {
+	if !d.Can[csi.ControllerServiceCapability_RPC_EXPAND_VOLUME] {
+		nodeOnly, err := d.ExpandsVolumes(ctx)
+		if nodeOnly {
+			l.resizer.NodeOnly = true
+			l.addQueue(l.resizer.ReconcileExpansion)
+		}
+		return err
+	}
+	l.resizer.PrepareExpand = d.prepareExpand
+	var queue *sidecar.Queue
+	if *handleInUse {
+		usedByPod, err := watchPods(l.informers.Core().V1().Pods().Informer(), func(key string) { queue.Add(key) })
+		if err != nil {
+			return err
+		}
+		l.resizer.UsedByPod = usedByPod
+	}
+	queue = l.addQueue(l.resizer.ReconcileExpansion) // last, since a method value copies the Resizer
+	return nil
+}
+
+// addModifications adds the queue of modifications, if both the driver and the API server support them.
+func (l *loops) addModifications(d driver) error {
+	served, err := l.client.Discovery().ServerResourcesForGroupVersion(storagev1.SchemeGroupVersion.String())
+	if err != nil {
+		return err
+	}
+	if !d.Can[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] || !serves(served, "volumeattributesclasses") {
+		return nil
+	}
+	classes := l.informers.Storage().V1().VolumeAttributesClasses()
+	l.resizer.PrepareModify = d.prepareModify
+	l.resizer.CachedClass = classes.Lister().Get
+	queue := l.addQueue(l.resizer.ReconcileModification)
+	return sidecar.OnChange(classes.Informer(), func(old, class *storagev1.VolumeAttributesClass) {
+		if old == nil {
+			l.enqueueWaitingFor(queue, class.Name)
+		}
+	})
+}
+
+func (l *loops) addQueue(operate operation) (queue *sidecar.Queue) {
 	queue = l.options.NewQueue(func(ctx context.Context, key string) error {
 		namespace, name, _ := cache.SplitMetaNamespaceKey(key)
 		pvc, _ := l.pvcs.PersistentVolumeClaims(namespace).Get(name)
@@ -37,20 +87,36 @@ func (l loops) queue(operate operation) (queue *sidecar.Queue) {
 		if err != nil {
 			return err
 		}
-		result, err := operate(ctx, l.client.CoreV1().PersistentVolumeClaims(namespace), l.client.CoreV1().PersistentVolumes(), pvc, pv)
-		klog.V(4).InfoS("Reconciled", "pvc", key, "done", result.Done, "reason", result.Plan.Reason)
+		core := l.client.CoreV1()
+		result, err := operate(ctx, core.PersistentVolumeClaims(namespace), core.PersistentVolumes(), pvc, pv)
+		reason := result.Plan.Reason
+		klog.V(4).InfoS("Reconciled", "pvc", key, "done", result.Done, "reason", reason)
 		if result.RequeueAfter > 0 {
-			klog.V(2).InfoS("Will look again", "pvc", key, "after", result.RequeueAfter, "reason", result.Plan.Reason, "err", err)
+			klog.V(2).InfoS("Will look again", "pvc", key, "after", result.RequeueAfter, "reason", reason, "err", err)
 			queue.AddAfter(key, result.RequeueAfter)
 			return nil
 		}
 		return err
 	})
+	l.queues = append(l.queues, queue)
 	return queue
 }
 
-// claimOf returns the cached claim that pv names, or nil.
-func (l loops) claimOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
+func (l *loops) pvcChanged(old, pvc *corev1.PersistentVolumeClaim) {
+	if pvc != nil && resize.NeedsSync(old, pvc) {
+		l.enqueue(pvc)
+	}
+}
+
+func (l *loops) pvChanged(old, pv *corev1.PersistentVolume) {
+	pvc := l.pvcOf(pv)
+	if resize.VolumeNeedsSync(pvc, old, pv) {
+		l.enqueue(pvc)
+	}
+}
+
+// pvcOf returns the cached PVC that pv names, or nil.
+func (l *loops) pvcOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
 	if pv == nil || pv.Spec.ClaimRef == nil {
 		return nil
 	}
@@ -58,15 +124,24 @@ func (l loops) claimOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClai
 	return pvc
 }
 
-// wake queues the claims that may be waiting for a new class.
-func (l loops) wake(queue *sidecar.Queue, class string) {
-	all, _ := l.pvcs.List(labels.Everything())
+func (l *loops) enqueue(pvc *corev1.PersistentVolumeClaim) {
+	for _, queue := range l.queues {
+		queue.Add(keyOf(pvc))
+	}
+}
+
+// enqueueWaitingFor queues the PVCs that may be waiting for a VolumeAttributesClass to be created.
+func (l *loops) enqueueWaitingFor(queue *sidecar.Queue, class string) {
+	all, _ := l.pvcs.List(labels.Everything()) // a lister never fails
 	for _, pvc := range all {
-		if pv, _ := l.pvs.Get(pvc.Spec.VolumeName); resize.PlanModification(pvc, pv, nil).Class == class {
-			queue.Add(cache.MetaObjectToName(pvc).String())
+		pv, _ := l.pvs.Get(pvc.Spec.VolumeName)
+		if resize.PlanModification(pvc, pv, nil).Class == class {
+			queue.Add(keyOf(pvc))
 		}
 	}
 }
+
+func keyOf(pvc *corev1.PersistentVolumeClaim) string { return cache.MetaObjectToName(pvc).String() }
 
 func serves(list *metav1.APIResourceList, resource string) bool {
 	return slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource })

@@ -10,8 +10,9 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/client-go/kubernetes"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
@@ -25,8 +26,10 @@ type election struct {
 func (e *election) addFlags() {
 	flag.BoolVar(&e.enabled, "leader-election", false, "Work only while this process is the leader.")
 	flag.StringVar(&e.namespace, "leader-election-namespace", "", "Namespace of the Lease. The default is the Pod's.")
-	flag.DurationVar(&e.lease, "leader-election-lease-duration", 15*time.Second, "How long the others wait before they take over.")
-	flag.DurationVar(&e.renew, "leader-election-renew-deadline", 10*time.Second, "How long the leader tries to renew before it gives up.")
+	flag.DurationVar(&e.lease, "leader-election-lease-duration", 15*time.Second,
+		"How long the others wait before they take over.")
+	flag.DurationVar(&e.renew, "leader-election-renew-deadline", 10*time.Second,
+		"How long the leader tries to renew before it gives up.")
 	flag.DurationVar(&e.retry, "leader-election-retry-period", 5*time.Second, "Time between tries.")
 }
 
@@ -47,27 +50,20 @@ func (o *Options) Lead(ctx context.Context, lease string, work func(context.Cont
 		work(ctx)
 		return nil
 	}
-	config, err := o.config()
-	if err != nil {
-		return err
-	}
-	config.Wrap(o.Term.Wrap)
-	client, err := kubernetes.NewForConfig(config) // its own, so that a backlog of work cannot starve a renewal
-	if err != nil {
-		return err
-	}
-	// A restarted container keeps its host name, and must not inherit the old process's Lease.
-	host, _ := os.Hostname()
-	identity := fmt.Sprintf("%s_%d_%s", host, os.Getpid(), uuid.NewUUID())
-	lock, err := resourcelock.New(resourcelock.LeasesResourceLock, o.election.leaseNamespace(), strings.ToLower(strings.ReplaceAll(lease, ".", "-")),
-		client.CoreV1(), client.CoordinationV1(), resourcelock.ResourceLockConfig{Identity: identity})
+	lock, err := o.newLock(lease)
 	if err != nil {
 		return err
 	}
 	terms := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: o.election.lease, RenewDeadline: o.election.renew, RetryPeriod: o.election.retry,
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(term context.Context) { terms <- term }, OnStoppedLeading: func() {}},
+		Lock:          lock,
+		LeaseDuration: o.election.lease,
+		RenewDeadline: o.election.renew,
+		RetryPeriod:   o.election.retry,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(term context.Context) { terms <- term },
+			OnStoppedLeading: func() {},
+		},
 	})
 	if err != nil {
 		return err
@@ -89,6 +85,29 @@ func (o *Options) Lead(ctx context.Context, lease string, work func(context.Cont
 	return release(context.WithoutCancel(ctx), lock)
 }
 
+// newLock returns the lock on a Lease. Its client reports to o.Term, and has a rate limit of its own, so
+// that a backlog of work cannot delay a renewal.
+func (o *Options) newLock(lease string) (resourcelock.Interface, error) {
+	config, err := o.Config()
+	if err != nil {
+		return nil, err
+	}
+	config.Wrap(o.Term.Wrap)
+	client, err := typedcoordinationv1.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	// A restarted container keeps its host name, and must not inherit the old process's Lease.
+	host, _ := os.Hostname()
+	identity := fmt.Sprintf("%s_%d_%s", host, os.Getpid(), uuid.NewUUID())
+	name := strings.ToLower(strings.ReplaceAll(lease, ".", "-"))
+	return &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: o.election.leaseNamespace(), Name: name},
+		Client:     client,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+	}, nil
+}
+
 // release lets a standby take over at once. The elector's own ReleaseOnCancel would do so while
 // the work is still running.
 func release(ctx context.Context, lock resourcelock.Interface) error {
@@ -98,6 +117,7 @@ func release(ctx context.Context, lock resourcelock.Interface) error {
 	if err != nil || record.HolderIdentity != lock.Identity() {
 		return err
 	}
-	record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+	record.HolderIdentity = ""
+	record.LeaseDurationSeconds = 1
 	return lock.Update(ctx, *record)
 }

@@ -18,28 +18,34 @@ type Queue struct {
 // NewQueue returns a queue with the backoff that the flags give.
 func (o *Options) NewQueue(sync func(ctx context.Context, key string) error) *Queue {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](o.RetryStart, o.RetryMax)
-	return &Queue{workqueue.NewTypedRateLimitingQueue(backoff), sync}
+	return &Queue{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(backoff), sync: sync}
 }
 
 // Run works until ctx ends, and returns when its workers have.
 func (q *Queue) Run(ctx context.Context, workers int) {
 	var running sync.WaitGroup
 	for range workers {
-		running.Go(func() {
-			for key, closed := q.Get(); !closed && ctx.Err() == nil; key, closed = q.Get() {
-				if err := q.sync(ctx, key); err != nil {
-					klog.V(2).InfoS("Will retry", "key", key, "err", err)
-					q.AddRateLimited(key)
-				} else {
-					q.Forget(key)
-				}
-				q.Done(key)
-			}
-		})
+		running.Go(func() { q.work(ctx) })
 	}
 	<-ctx.Done()
 	q.ShutDown()
 	running.Wait()
+}
+
+func (q *Queue) work(ctx context.Context) {
+	for {
+		key, shutDown := q.Get()
+		if shutDown || ctx.Err() != nil {
+			return
+		}
+		if err := q.sync(ctx, key); err != nil {
+			klog.V(2).InfoS("Will retry", "key", key, "err", err)
+			q.AddRateLimited(key)
+		} else {
+			q.Forget(key)
+		}
+		q.Done(key)
+	}
 }
 
 // OnChange calls changed for each event of an informer. old is nil for an add, and updated for a delete.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 
 	"github.com/csistate/csistate/preconditions"
@@ -27,7 +27,7 @@ type Options struct {
 	CSIAddress           string
 	Timeout, Resync      time.Duration
 	RetryStart, RetryMax time.Duration
-	// Term is that of [Options.Lead], or nil without --leader-election.
+	// Term follows the Lease of [Options.Lead]. It is nil without --leader-election.
 	Term *preconditions.Term
 
 	kubeconfig string
@@ -42,9 +42,10 @@ func Main(defaultTimeout time.Duration, run func(context.Context, *Options) erro
 	flag.StringVar(&o.kubeconfig, "kubeconfig", "", "Path of a kubeconfig, when not in a cluster.")
 	flag.StringVar(&o.CSIAddress, "csi-address", "/run/csi/socket", "Path of the CSI driver's socket.")
 	flag.DurationVar(&o.Timeout, "timeout", defaultTimeout, "Time limit of a call to the driver.")
-	flag.DurationVar(&o.RetryStart, "retry-interval-start", time.Second, "Wait after a first failure. It doubles with each further one.")
+	flag.DurationVar(&o.RetryStart, "retry-interval-start", time.Second,
+		"Wait after a first failure. It doubles with each further one.")
 	flag.DurationVar(&o.RetryMax, "retry-interval-max", 5*time.Minute, "Longest wait after a failure.")
-	flag.DurationVar(&o.Resync, "resync", 10*time.Minute, "Time between looks at every object.")
+	flag.DurationVar(&o.Resync, "resync", 10*time.Minute, "Time between resyncs of the informers.")
 	flag.Float64Var(&o.qps, "kube-api-qps", 5, "Requests a second to the API server.")
 	flag.IntVar(&o.burst, "kube-api-burst", 10, "Requests in a burst to the API server.")
 	o.election.addFlags()
@@ -52,9 +53,6 @@ func Main(defaultTimeout time.Duration, run func(context.Context, *Options) erro
 	flag.Parse()
 	if o.election.enabled {
 		o.Term = &preconditions.Term{}
-	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25) // the heap is mostly caches, and the default would let it double
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
@@ -76,22 +74,23 @@ func (o *Options) check() error {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	}
 	if o.Timeout <= 0 || o.RetryStart <= 0 || o.RetryMax < o.RetryStart {
-		return fmt.Errorf("--timeout (%v) and --retry-interval-start (%v) must be positive, and --retry-interval-max (%v) no less than the start",
-			o.Timeout, o.RetryStart, o.RetryMax)
+		return fmt.Errorf("--timeout (%v) and --retry-interval-start (%v) must be positive, "+
+			"and --retry-interval-max (%v) no less than the start", o.Timeout, o.RetryStart, o.RetryMax)
 	}
 	return nil
 }
 
 // Client returns a new client, with a rate limit of its own.
 func (o *Options) Client() (kubernetes.Interface, error) {
-	config, err := o.config()
+	config, err := o.Config()
 	if err != nil {
 		return nil, err
 	}
 	return kubernetes.NewForConfig(config)
 }
 
-func (o *Options) config() (*rest.Config, error) {
+// Config returns a new config. The clients that are made from it share one rate limit.
+func (o *Options) Config() (*rest.Config, error) {
 	config, err := rest.InClusterConfig()
 	if o.kubeconfig != "" {
 		config, err = clientcmd.BuildConfigFromFlags("", o.kubeconfig)
@@ -99,16 +98,23 @@ func (o *Options) config() (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the API server (is --kubeconfig missing?): %w", err)
 	}
-	config.QPS, config.Burst, config.ContentType = float32(o.qps), o.burst, runtime.ContentTypeProtobuf
+	config.QPS = float32(o.qps)
+	config.Burst = o.burst
+	if o.qps > 0 && o.burst > 0 { // client-go gives other values meanings of its own
+		config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, config.Burst)
+	}
+	config.ContentType = runtime.ContentTypeProtobuf
 	return config, nil
 }
 
 // Informers returns a factory whose caches leave out managedFields, often half of an object.
 func (o *Options) Informers(client kubernetes.Interface) informers.SharedInformerFactory {
-	return informers.NewSharedInformerFactoryWithOptions(client, o.Resync, informers.WithTransform(func(obj any) (any, error) {
-		if accessor, err := meta.Accessor(obj); err == nil {
-			accessor.SetManagedFields(nil)
-		}
-		return obj, nil
-	}))
+	return informers.NewSharedInformerFactoryWithOptions(client, o.Resync, informers.WithTransform(dropManagedFields))
+}
+
+func dropManagedFields(obj any) (any, error) {
+	if accessor, err := meta.Accessor(obj); err == nil {
+		accessor.SetManagedFields(nil)
+	}
+	return obj, nil
 }
