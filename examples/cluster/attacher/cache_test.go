@@ -60,8 +60,20 @@ func TestAnAttachFromTheCacheLosesNoField(t *testing.T) {
 	pvs := client.CoreV1().PersistentVolumes()
 	vaBefore := fixture.Get(vas, "va")
 	pvBefore := fixture.Get(pvs, "v")
+	require.NotEmpty(t, vaBefore.ManagedFields)
+	require.NotEmpty(t, pvBefore.ManagedFields)
 
 	// The callbacks get every field but managedFields.
+	prepare := func(
+		_ context.Context, got *storagev1.VolumeAttachment, volume *corev1.PersistentVolumeSpec, nodeID string,
+	) (attach.PublishFunc, error) {
+		want := vaBefore.DeepCopy()
+		want.ManagedFields = nil
+		assert.Equal(t, want, got)
+		assert.Equal(t, &pvBefore.Spec, volume)
+		assert.Equal(t, "a/m1", nodeID)
+		return func(context.Context) (map[string]string, error) { return map[string]string{"new": "2"}, nil }, nil
+	}
 	attacher := &attach.Attacher{
 		Driver:           fixture.Driver,
 		Attachments:      vas,
@@ -76,15 +88,8 @@ func TestAnAttachFromTheCacheLosesNoField(t *testing.T) {
 			assert.Equal(t, want, got)
 			return got, nil
 		},
-		PreparePublish: func(_ context.Context, got *storagev1.VolumeAttachment, volume *corev1.PersistentVolumeSpec, nodeID string) (attach.PublishFunc, error) {
-			want := vaBefore.DeepCopy()
-			want.ManagedFields = nil
-			assert.Equal(t, want, got)
-			assert.Equal(t, &pvBefore.Spec, volume)
-			assert.Equal(t, "a/m1", nodeID)
-			return func(context.Context) (map[string]string, error) { return map[string]string{"new": "2"}, nil }, nil
-		},
-		Unpublish: func(context.Context, *corev1.CSIPersistentVolumeSource, string) error { return nil },
+		PreparePublish: prepare,
+		Unpublish:      func(context.Context, *corev1.CSIPersistentVolumeSource, string) error { return nil },
 	}
 	_, err := attacher.Reconcile(t.Context(), "va")
 	require.NoError(t, err)

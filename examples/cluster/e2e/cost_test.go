@@ -1,11 +1,8 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"os"
-	"strconv"
 	"testing"
 	"time"
 
@@ -55,24 +52,36 @@ func (s *site) awaitInformers(sidecar string, informers int) {
 	proxy.taken()
 }
 
-// measure calls ask for each volume, and waits until the watch has shown each as done.
+// measure calls ask for each volume, and waits until the watch has shown each as done. op is the
+// backend's name for the operation.
 func (s *site) measure(sidecar, operation, op string, count int, events watch.Interface, ask func(name string), done func(watch.Event) bool) cost {
 	defer events.Stop()
-	finished, calls, start := make(chan bool, 1), s.array.Calls(op), time.Now()
-	go func() {
-		seen := map[string]bool{}
-		for event := range events.ResultChan() {
-			if obj, ok := event.Object.(metav1.Object); ok && done(event) {
-				if seen[obj.GetName()] = true; len(seen) == count {
-					break
-				}
-			}
-		}
-		finished <- len(seen) == count
-	}()
+	callsBefore := s.array.Calls(op)
+	start := time.Now()
+	finished := make(chan bool, 1)
+	go func() { finished <- seeDone(events, count, done) }()
 	inParallel(s.t, count, func(i int) { ask(fmt.Sprint("v", i)) })
 	require.True(s.t, <-finished, "the watch ended before the %s did", operation)
-	return cost{operation, s.proxies[sidecar].taken(), s.array.Calls(op) - calls, time.Since(start)}
+	return cost{
+		operation: operation,
+		requests:  s.proxies[sidecar].taken(),
+		calls:     s.array.Calls(op) - callsBefore,
+		wall:      time.Since(start),
+	}
+}
+
+// seeDone reads events until count objects have been done. It returns false if the watch ends first.
+func seeDone(events watch.Interface, count int, done func(watch.Event) bool) bool {
+	seen := map[string]bool{}
+	for event := range events.ResultChan() {
+		if obj, ok := event.Object.(metav1.Object); ok && done(event) {
+			seen[obj.GetName()] = true
+		}
+		if len(seen) == count {
+			return true
+		}
+	}
+	return false
 }
 
 // follow watches from now on for ten minutes, even if the server drops the watch for being slow.
@@ -80,11 +89,13 @@ func follow[L metav1.ListInterface](t testing.TB, client preconditions.ListWatch
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	t.Cleanup(cancel)
 	now := fixture.Must(client.List(ctx, metav1.ListOptions{Limit: 1})).GetResourceVersion()
-	return fixture.Must(watchtools.NewRetryWatcherWithContext(ctx, now, &cache.ListWatch{WatchFuncWithContext: client.Watch}))
+	watcher := &cache.ListWatch{WatchFuncWithContext: client.Watch}
+	return fixture.Must(watchtools.NewRetryWatcherWithContext(ctx, now, watcher))
 }
 
 func (s *site) measureAttach(operation string, count int) cost {
-	return s.measure("attacher", operation, backend.Publish, count, follow(s.t, s.admin.StorageV1().VolumeAttachments()),
+	vas := s.admin.StorageV1().VolumeAttachments()
+	return s.measure("attacher", operation, backend.Publish, count, follow(s.t, vas),
 		func(name string) { s.ask(name, "a") },
 		func(e watch.Event) bool {
 			return attach.StateOf(e.Object.(*storagev1.VolumeAttachment)) == attach.Attached
@@ -99,9 +110,10 @@ func (s *site) measureDetach(count int) cost {
 }
 
 func (s *site) measureExpand(count int) cost {
-	return s.measureResize(backend.Expand, count, fixture.RequestSize("2Gi"), func(status corev1.PersistentVolumeClaimStatus) bool {
+	expanded := func(status corev1.PersistentVolumeClaimStatus) bool {
 		return status.Capacity.Storage().Value() == 2<<30
-	})
+	}
+	return s.measureResize(backend.Expand, count, fixture.RequestSize("2Gi"), expanded)
 }
 
 func (s *site) measureResize(op string, count int, patch string, done func(corev1.PersistentVolumeClaimStatus) bool) cost {
@@ -119,11 +131,12 @@ func (p *plane) resizerInformers() int {
 	return 4
 }
 
-// ageLease creates the attacher's Lease, free, and waits until a new leader need not. Such is the
-// Lease of a deployment that has been running for a while.
+// ageLease creates the attacher's Lease with no holder, and waits until it is old enough for a new leader to
+// start work at once, as in a deployment that has been running for a while.
 func (p *plane) ageLease(duration time.Duration) {
 	lease := &coordinationv1.Lease{ObjectMeta: fixture.Named(attacherLease)}
-	fixture.Must(p.admin.CoordinationV1().Leases(fixture.Namespace).Create(p.t.Context(), lease, metav1.CreateOptions{}))
+	leases := p.admin.CoordinationV1().Leases(fixture.Namespace)
+	fixture.Must(leases.Create(p.t.Context(), lease, metav1.CreateOptions{}))
 	time.Sleep(duration + 2*time.Second)
 }
 
@@ -162,8 +175,16 @@ func TestAttachCost(t *testing.T) {
 		flags  []string
 		detach string
 	}{
-		{name: "under leader election", flags: append([]string{"--leader-election"}, unlimited...), detach: "map[PATCH:100]"},
-		{name: "without it", flags: unlimited, detach: "map[GET:100 PATCH:100]"},
+		{
+			name:   "under leader election",
+			flags:  append([]string{"--leader-election"}, unlimited...),
+			detach: "map[PATCH:100]",
+		},
+		{
+			name:   "without it",
+			flags:  unlimited,
+			detach: "map[GET:100 PATCH:100]",
+		},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			t.Parallel()
@@ -187,7 +208,8 @@ func TestAVolumeIsReleasedInOneRequest(t *testing.T) {
 	for i := range 20 {
 		name := fixture.Volume(s.admin, fmt.Sprint("v", i), fixture.Finalizer).Name
 		fixture.Delete(pvs, name)
-		eventually(t, "the release", func() bool { return !attach.NeedsRelease(fixture.Get(pvs, name), fixture.Driver) })
+		released := func() bool { return !attach.NeedsRelease(fixture.Get(pvs, name), fixture.Driver) }
+		eventually(t, "the release", released)
 	}
 	assert.Equal(t, map[string]int{"PATCH": 20}, s.proxies["attacher"].taken())
 }
@@ -195,51 +217,5 @@ func TestAVolumeIsReleasedInOneRequest(t *testing.T) {
 func TestResizeCost(t *testing.T) {
 	for _, c := range resizeCosts(t, unlimited) {
 		assert.Equal(t, c.operation+": map[PATCH:300], 100 calls", c.String())
-	}
-}
-
-// BenchmarkSidecars reports the cost of each operation on 100 volumes. Run it with -benchtime=1x.
-func BenchmarkSidecars(b *testing.B) {
-	for limit, flags := range map[string][]string{"default-limit": nil, "no-limit": unlimited} {
-		b.Run("attacher/"+limit, func(b *testing.B) {
-			s := startPlane(b).withVolumes(100)
-			s.ageLease(15 * time.Second)
-			report(b, attachCosts(s, append([]string{"--leader-election"}, flags...))...)
-		})
-		b.Run("resizer/"+limit, func(b *testing.B) { report(b, resizeCosts(b, flags)...) })
-	}
-}
-
-func report(b *testing.B, costs ...cost) {
-	for _, c := range costs {
-		b.ReportMetric(c.wall.Seconds(), c.operation+"-s")
-		b.ReportMetric(float64(c.requests["GET"]+c.requests["PATCH"]), c.operation+"-requests")
-		b.ReportMetric(float64(c.calls), c.operation+"-calls")
-	}
-	b.ReportMetric(0, "ns/op")
-}
-
-// BenchmarkAttacherAtScale reports the time to attach many volumes, the attacher's peak resident
-// memory meanwhile, and that of a new attacher which loads them all. It needs Linux, and -benchtime=1x.
-func BenchmarkAttacherAtScale(b *testing.B) {
-	peakMiB := func(proc *process) float64 {
-		_, rest, _ := bytes.Cut(fixture.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", proc.Process.Pid))), []byte("VmHWM:"))
-		return fixture.Must(strconv.ParseFloat(string(bytes.Fields(rest)[0]), 64)) / 1024
-	}
-	for _, count := range []int{1_000, 10_000} {
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			s := startPlane(b).withVolumes(count)
-			attacher := s.idle("attacher", 3, unlimited)
-			b.ReportMetric(s.measureAttach("attach", count).wall.Seconds(), "attach-s")
-			b.ReportMetric(peakMiB(attacher), "peak-MiB")
-
-			attacher.kill()
-			b.ReportMetric((attacher.ProcessState.UserTime() + attacher.ProcessState.SystemTime()).Seconds(), "attacher-cpu-s")
-			attacher = s.run("attacher", unlimited...)
-			fixture.Delete(s.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, "v0", "a"))
-			s.awaitPublished("v0")
-			b.ReportMetric(peakMiB(attacher), "restart-peak-MiB")
-			b.ReportMetric(0, "ns/op")
-		})
 	}
 }

@@ -27,7 +27,8 @@ func TestProductionSettings(t *testing.T) {
 		secret := &corev1.SecretReference{Namespace: fixture.Namespace, Name: "array"}
 		inParallel(t, count, func(i int) {
 			fixture.BoundClaim(s.admin, fmt.Sprint("v", i), func(pv *corev1.PersistentVolume) {
-				pv.Spec.CSI.ControllerPublishSecretRef, pv.Spec.CSI.ControllerExpandSecretRef = secret, secret
+				pv.Spec.CSI.ControllerPublishSecretRef = secret
+				pv.Spec.CSI.ControllerExpandSecretRef = secret
 			})
 		})
 		s.array.SetHook(func(call backend.Call, apply func()) error {
@@ -68,16 +69,4 @@ func TestProductionSettings(t *testing.T) {
 		assert.Equal(t, "expand: map[GET:80 PATCH:240], 80 calls", s.measureExpand(count).String())
 		assert.Empty(t, resizer.logged(failedSync))
 	})
-}
-
-// BenchmarkBacklog gives 100 workers 500 volumes at 5 requests a second. Run it with -benchtime=1x.
-func BenchmarkBacklog(b *testing.B) {
-	const count = 500
-	s := startPlane(b).newSite(b)
-	s.addNode("a")
-	inParallel(b, count, func(i int) { fixture.Volume(s.admin, fmt.Sprint("v", i), fixture.Finalizer) })
-	s.ageLease(15 * time.Second)
-	attacher := s.idle("attacher", 3, []string{"--worker-threads=100", "--timeout=15s", "--leader-election", "-v=2"})
-	report(b, s.measureAttach("reattach", count), s.measureDetach(count))
-	b.ReportMetric(float64(len(attacher.logged(failedSync))), "failed-syncs")
 }

@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/csistate/csistate/attach"
+	"github.com/csistate/csistate/internal/testing/fixture"
+)
+
+// Run each benchmark here with -benchtime=1x.
+
+// Production settings. The defaults are 10 workers, and a timeout of 15 s (attacher) or 10 s (resizer).
+var (
+	productionAttacher = []string{"--worker-threads=500", "--timeout=600s"}
+	productionResizer  = []string{"--workers=500", "--timeout=600s"}
+)
+
+// BenchmarkSidecars reports the cost of each operation on 100 volumes.
+func BenchmarkSidecars(b *testing.B) {
+	raisedLimit := []string{"--kube-api-qps=50", "--kube-api-burst=100"}
+	for _, row := range []struct {
+		name              string
+		attacher, resizer []string
+		limit             []string
+	}{
+		{name: "default/5-qps"},
+		{name: "default/no-limit", limit: unlimited},
+		{name: "production/50-qps", attacher: productionAttacher, resizer: productionResizer, limit: raisedLimit},
+		{name: "production/no-limit", attacher: productionAttacher, resizer: productionResizer, limit: unlimited},
+	} {
+		b.Run("attacher/"+row.name, func(b *testing.B) {
+			s := startPlane(b).withVolumes(100)
+			s.ageLease(15 * time.Second)
+			flags := slices.Concat(row.attacher, row.limit, []string{"--leader-election"})
+			report(b, attachCosts(s, flags)...)
+		})
+		b.Run("resizer/"+row.name, func(b *testing.B) {
+			report(b, resizeCosts(b, slices.Concat(row.resizer, row.limit))...)
+		})
+	}
+}
+
+// BenchmarkBacklog gives 100 workers 150 volumes at 5 requests a second, so that a request waits in the
+// rate limiter for 20 s, which is longer than the timeout.
+func BenchmarkBacklog(b *testing.B) {
+	const count = 150
+	s := startPlane(b).newSite(b)
+	s.addNode("a")
+	inParallel(b, count, func(i int) { fixture.Volume(s.admin, fmt.Sprint("v", i), fixture.Finalizer) })
+	s.ageLease(15 * time.Second)
+	attacher := s.idle("attacher", 3, []string{"--worker-threads=100", "--timeout=15s", "--leader-election", "-v=2"})
+	report(b, s.measureAttach("reattach", count), s.measureDetach(count))
+	b.ReportMetric(float64(len(attacher.logged(failedSync))), "failed-syncs")
+}
+
+func report(b *testing.B, costs ...cost) {
+	for _, c := range costs {
+		b.ReportMetric(c.wall.Seconds(), c.operation+"-s")
+		b.ReportMetric(float64(c.requests["GET"]+c.requests["PATCH"]), c.operation+"-requests")
+		b.ReportMetric(float64(c.calls), c.operation+"-calls")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkAttacherAtScale reports the time to attach many volumes with no rate limit, the attacher's peak
+// resident memory meanwhile, and that of a new attacher which syncs them all. It needs Linux.
+func BenchmarkAttacherAtScale(b *testing.B) {
+	b.Setenv("GOGC", "100") // Go's defaults, whatever the caller's environment has
+	b.Setenv("GOMEMLIMIT", "off")
+	b.Run("default/1000", func(b *testing.B) { attachAtScale(b, 1_000, nil) })
+	b.Run("default/10000", func(b *testing.B) { attachAtScale(b, 10_000, nil) })
+	b.Run("production/10000", func(b *testing.B) { attachAtScale(b, 10_000, productionAttacher) })
+}
+
+func attachAtScale(b *testing.B, count int, settings []string) {
+	flags := slices.Concat(settings, unlimited)
+	s := startPlane(b).withVolumes(count)
+	attacher := s.idle("attacher", 3, flags)
+	b.ReportMetric(s.measureAttach("attach", count).wall.Seconds(), "attach-s")
+	b.ReportMetric(attacher.peakMiB(), "peak-MiB")
+
+	attacher.kill()
+	cpu := attacher.ProcessState.UserTime() + attacher.ProcessState.SystemTime()
+	b.ReportMetric(cpu.Seconds(), "attacher-cpu-s")
+
+	// The first detach shows that the caches are loaded. The second is queued behind every other sync.
+	attacher = s.run("attacher", flags...)
+	for _, volume := range []string{"v0", "v1"} {
+		fixture.Delete(s.admin.StorageV1().VolumeAttachments(), attach.Name(fixture.Driver, volume, "a"))
+		s.awaitPublished(volume)
+	}
+	b.ReportMetric(attacher.peakMiB(), "restart-peak-MiB")
+	b.ReportMetric(0, "ns/op")
+}
+
+// peakMiB returns the most resident memory that a running process has had.
+func (proc *process) peakMiB() float64 {
+	status := fixture.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", proc.Process.Pid)))
+	_, rest, _ := bytes.Cut(status, []byte("VmHWM:"))
+	kiB := fixture.Must(strconv.ParseFloat(string(bytes.Fields(rest)[0]), 64))
+	return kiB / 1024
+}
