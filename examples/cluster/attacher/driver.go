@@ -49,10 +49,11 @@ func (d driver) prepareUnpublish(ctx context.Context, _ *storagev1.VolumeAttachm
 	}, nil
 }
 
-// published returns the node IDs of each of the backend's volumes.
+// published returns the node IDs of each of the backend's volumes. Pages keep the peak memory down:
+// csi-lib-utils turns each whole response into JSON for its log, at any verbosity.
 func (d driver) published(ctx context.Context) (map[string][]string, error) {
 	nodeIDs := map[string][]string{}
-	request := &csi.ListVolumesRequest{}
+	request := &csi.ListVolumesRequest{MaxEntries: int32(*maxEntries)}
 	for {
 		page, err := d.ListVolumes(ctx, request)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -24,9 +25,10 @@ import (
 )
 
 var (
-	workers   = flag.Int("worker-threads", 10, "How many VolumeAttachments are worked on at once.")
-	reconcile = flag.Duration("reconcile-sync", time.Minute, "Time between comparisons with the backend's ListVolumes.")
-	followUps = flag.String("follow-ups", "30s,2m,10m",
+	workers    = flag.Int("worker-threads", 10, "How many VolumeAttachments are worked on at once.")
+	reconcile  = flag.Duration("reconcile-sync", time.Minute, "Time between comparisons with ListVolumes.")
+	maxEntries = flag.Int("max-entries", 500, "Most volumes in one ListVolumes response. 0 means no limit.")
+	followUps  = flag.String("follow-ups", "30s,2m,10m",
 		"When to repeat a call, if the opposite call timed out and may still take effect. Empty means never.")
 )
 
@@ -35,6 +37,9 @@ func main() { sidecar.Main(15*time.Second, run) }
 func run(ctx context.Context, o *sidecar.Options) error {
 	if *workers < 1 || *reconcile <= 0 {
 		return errors.New("--worker-threads and --reconcile-sync must be positive")
+	}
+	if *maxEntries < 0 || *maxEntries > math.MaxInt32 {
+		return fmt.Errorf("--max-entries must be from 0 to %d", math.MaxInt32)
 	}
 	repeats, err := risingDurations(*followUps)
 	if err != nil {
