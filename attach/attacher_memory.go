@@ -21,8 +21,8 @@ const maxFailingTime = 5 * time.Minute
 
 // A memory is what this process remembers under one VolumeAttachment name, across its UIDs.
 type memory struct {
-	va     *storagev1.VolumeAttachment // the last copy, which stays when the object goes
-	term   uint64                      // the term in which that copy was seen
+	va     *lastCopy // the last copy, which stays when the object goes
+	term   uint64    // the term in which that copy was seen
 	source *corev1.CSIPersistentVolumeSource
 	nodes  []*nodeMemory
 
@@ -70,7 +70,7 @@ func (m *memory) failedTooLong(id string, now time.Time) bool {
 
 // sourceOf returns the volume that was remembered for this very object, once it has the finalizer.
 func (m *memory) sourceOf(va *storagev1.VolumeAttachment) *corev1.CSIPersistentVolumeSource {
-	if m.va == nil || m.va.UID != va.UID || !hasFinalizer(m.va) {
+	if m.va == nil || m.va.uid != va.UID || !m.va.hasFinalizer {
 		return nil
 	}
 	return m.source
@@ -94,7 +94,7 @@ func (m *memory) pendingIDs() (ids []string) {
 //  3. If it was reported as attached and that object is gone, it is unpublished only if a racing
 //     delete is the likely cause. Otherwise an operator may have removed the finalizer: it is given up on.
 func (m *memory) observe(va *storagev1.VolumeAttachment, term uint64, now time.Time) (givenUp []string) {
-	same := va != nil && m.va != nil && va.UID == m.va.UID
+	same := va != nil && m.va != nil && va.UID == m.va.uid
 	for _, n := range m.nodes {
 		switch {
 		case n.pending == "":
@@ -131,9 +131,7 @@ func (m *memory) observe(va *storagev1.VolumeAttachment, term uint64, now time.T
 	if va.Status.Attached {
 		m.attached = va.UID
 	}
-	trimmed := *va
-	trimmed.ManagedFields = nil
-	m.va = &trimmed
+	m.va = lastCopyOf(va)
 	return givenUp
 }
 

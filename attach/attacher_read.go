@@ -59,7 +59,7 @@ func (s *syncer) refresh(ctx context.Context) error {
 		live = nil
 	}
 	if live == nil && s.memory.va != nil {
-		s.memory.finished = s.memory.va.UID
+		s.memory.finished = s.memory.va.uid
 	}
 	s.observe(live)
 	return nil

@@ -66,7 +66,7 @@ func (a *Attacher) sync(ctx context.Context, name string, r request) (Result, er
 
 func (s *syncer) run(ctx context.Context, cached *storagev1.VolumeAttachment) (err error) {
 	s.memory.prune(time.Now())
-	if cached != nil && s.memory.va != nil && newer(s.memory.va.ResourceVersion, cached.ResourceVersion) {
+	if cached != nil && s.memory.va != nil && newer(s.memory.va.resourceVersion, cached.ResourceVersion) {
 		err = s.refresh(ctx) // the cache is behind an earlier live read
 	} else {
 		s.observe(cached)
@@ -114,7 +114,10 @@ func (s *syncer) next() plan {
 
 // subject is the object that the sync is about, even if it is gone.
 func (s *syncer) subject() *storagev1.VolumeAttachment {
-	return cmp.Or(s.va, s.forceUnpublish, s.memory.va)
+	if va := cmp.Or(s.va, s.forceUnpublish); va != nil {
+		return va
+	}
+	return s.memory.va.object()
 }
 
 // observe makes va, or nil, the object that has the name.

@@ -21,7 +21,7 @@ func (a *Attacher) Memory(name string) string {
 	}
 	set := func(t time.Time) bool { return !t.IsZero() }
 	if e.va != nil {
-		fmt.Fprint(&text, " saw ", e.va.ResourceVersion)
+		fmt.Fprint(&text, " saw ", e.va.resourceVersion)
 	}
 	fmt.Fprintln(&text, e.attached, e.finished, e.term, e.source != nil)
 	fmt.Fprintln(&text, set(e.raceEnds), set(e.lateUnpublish), len(e.publishAgain))

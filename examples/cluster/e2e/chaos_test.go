@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -121,7 +122,7 @@ func startChaos(t *testing.T, seed uint64) *chaos {
 
 func volumeName(i int) string { return fmt.Sprint("v", i) }
 
-// restartControllerManager also ends the attach/detach controller's backoff, of up to two minutes.
+// restartControllerManager also ends the attach/detach controller's own waits, of up to three minutes.
 func (c *chaos) restartControllerManager() {
 	if c.manager != nil {
 		c.manager.kill()
@@ -134,12 +135,19 @@ func (c *chaos) restartControllerManager() {
 func (c *chaos) settle() []string {
 	c.superviseUntil(c.pending.Wait)
 	c.restartControllerManager()
-	deadline := time.Now().Add(6 * time.Minute)
+	deadline := time.Now().Add(8 * time.Minute)
+	fewest, progressed := math.MaxInt, time.Now()
 	for {
 		c.operator.tidyUp()
 		differences := c.differences()
-		if len(differences) == 0 || time.Now().After(deadline) || c.t.Failed() {
+		switch {
+		case len(differences) == 0, time.Now().After(deadline), c.t.Failed():
 			return differences
+		case len(differences) < fewest:
+			fewest, progressed = len(differences), time.Now()
+		case time.Since(progressed) > 20*time.Second:
+			c.restartControllerManager()
+			fewest = math.MaxInt
 		}
 		c.supervise(time.Second)
 	}

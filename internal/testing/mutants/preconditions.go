@@ -26,7 +26,7 @@ func preconditionsGuards() []mutant {
 		swap("a prepare error is not the object's", "preconditions/call.go",
 			"deadline, object.Unrelated(err)", "deadline, err"),
 
-		swap("the clock starts after the rate limiter", "internal/stopwatch/request.go", "\tw.sent = Now()\n", ""),
+		swap("the clock starts after the rate limiter", "internal/stopwatch/request.go", "w.sent = Now()", ""),
 		swap("a request that hangs", "internal/stopwatch/request.go",
 			"func() { w.cancel(errUnanswered) }", "func() {}"),
 		swap("the wall clock", "internal/stopwatch/stopwatch.go",
