@@ -36,6 +36,7 @@ func (c *chaos) users(ctx context.Context) {
 				switch roll := c.random.below(10); {
 				case roll < 8:
 					c.movePod(volumeName(i), impatient)
+				case c.random.below(50) >= c.setting.qps: // or the resizer's backlog would outlast its resync
 				case roll == 8:
 					c.grow(volumeName(i), &c.wishes[i], impatient)
 				case !c.old:
