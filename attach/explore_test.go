@@ -66,20 +66,18 @@ func (s *stage) call(ctx context.Context, i int, verb, nodeID string) error {
 }
 
 func (s *stage) attacher(i, runs int) explore.Actor {
-	publish := func(ctx context.Context, _ *corev1.PersistentVolumeSpec, nodeID string) (map[string]string, error) {
-		return nil, s.call(ctx, i, "publish", nodeID)
-	}
-	unpublish := func(ctx context.Context, _ *corev1.CSIPersistentVolumeSource, nodeID string) error {
-		return s.call(ctx, i, "unpublish", nodeID)
-	}
 	restart := func() {
 		s.attachers[i] = &attach.Attacher{
 			Driver:        fixture.Driver,
 			Timeout:       time.Hour,
 			CachedVolume:  func(string) (*corev1.PersistentVolume, error) { return s.pv, nil },
 			CachedCSINode: func(string) (*storagev1.CSINode, error) { return s.csiNode, nil },
-			Publish:       publish,
-			Unpublish:     unpublish,
+			Publish: func(ctx context.Context, _ *corev1.PersistentVolumeSpec, id string) (map[string]string, error) {
+				return nil, s.call(ctx, i, "publish", id)
+			},
+			Unpublish: func(ctx context.Context, _ *corev1.CSIPersistentVolumeSource, id string) error {
+				return s.call(ctx, i, "unpublish", id)
+			},
 		}
 	}
 	restart()

@@ -49,7 +49,9 @@ func TestARollingUpgradeAndARollback(t *testing.T) {
 	}
 	republish := func(volume string) {
 		fixture.Patch(vas, s.attachment(volume, "a").Name, `{"status":{"attached":false}}`, "status")
-		eventually(t, "the publish", func() bool { return attach.StateOf(s.attachment(volume, "a")) == attach.Attached })
+		eventually(t, "the publish", func() bool {
+			return attach.StateOf(s.attachment(volume, "a")) == attach.Attached
+		})
 	}
 	// stopHalfWay makes a volume's release fail, and then has its VolumeAttachment vanish.
 	stopHalfWay := func(volume string, driver *process) {
