@@ -20,7 +20,7 @@ func pluginGuards() []mutant {
 		off("no release of a PV that a Node lists", diagnose+"volumes.go", "d.onSomeNode.Has(volume)"),
 		off("no release of a PV that has a claim", diagnose+"volumes.go", "len(d.records[volume]) > 0"),
 		off("no release of a PV without the Nodes", diagnose+"volumes.go", "!d.Knows(snapshot.Node)"),
-		cut("no taint for a Node that is Ready", diagnose+"nodes.go", "&& !isReady(node)"),
+		swap("no taint for a Node that is Ready", diagnose+"nodes.go", "!isReady(node)", "(true || isReady(node))"),
 		off("quoting for the shell", diagnose+"command.go", "!plainWord.MatchString(word)"),
 		swap("no control characters", pluginDir+"output.go", "unicode.IsGraphic(r)", "true || unicode.IsGraphic(r)"),
 		off("the operator's statement", repair+"plan.go", "named && !r.BackendDetached"),
