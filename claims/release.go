@@ -12,7 +12,7 @@ import (
 //
 // Having no claim is success, so that a retry succeeds, but nothing is unpublished: Config.Observe
 // gets the verdict [Absent]. In ControllerUnpublishVolume, use [Ledger.Unpublish] instead, which
-// always calls the backend. Leaving out the UID of a stored holder is an error, and so is a dry run
+// does call the backend. Leaving out the UID of a stored holder is an error, and so is a dry run
 // with no Observe to report to.
 //
 // If the holder renews a claim before its first checkpoint, that claim stays and the error wraps
