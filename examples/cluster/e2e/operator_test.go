@@ -152,8 +152,10 @@ func TestAnOperatorAndTheAttacherProcess(t *testing.T) {
 	run("the publish Secret does not exist", "secret", func(t *testing.T, d *desk, node, _ string) {
 		p.addVolumeWithSecret("locked", "missing")
 		va := p.ask("locked", node)
-		eventually(t, "the attach error", func() bool { return fixture.Get(vas, va).Status.AttachError != nil })
-		assert.Contains(t, fixture.Get(vas, va).Status.AttachError.Message, `secrets "missing" not found`)
+		eventually(t, "the Secret's error", func() bool { // an earlier one may be for a PV that is not yet cached
+			failure := fixture.Get(vas, va).Status.AttachError
+			return failure != nil && strings.Contains(failure.Message, `secrets "missing" not found`)
+		})
 		assert.NotContains(t, fixture.Get(pvs, "locked").Finalizers, fixture.Finalizer)
 		d.detach("locked", node)
 	})
