@@ -2,7 +2,6 @@ package csistate_test
 
 import (
 	"context"
-	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -16,54 +15,9 @@ import (
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions"
-	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 	"github.com/csistate/csistate/resize"
 )
-
-// Each method is called on a nil pointer and on a zero value, with arguments that are valid where that is easy.
-func TestNoMethodPanicsOnANilOrZeroReceiver(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	client := fakeapi.New().Client()
-	samples := []reflect.Value{
-		reflect.ValueOf(ctx),
-		reflect.ValueOf("name"),
-		reflect.ValueOf(fixture.Volume(client, "pv")),
-		reflect.ValueOf(fixture.Attachment(client, "va", "pv", "node")),
-		reflect.ValueOf(client.StorageV1().VolumeAttachments()),
-		reflect.ValueOf(client.CoreV1().Nodes()),
-		reflect.ValueOf(attach.Attachment{Handle: "pv", Node: "node"}),
-		reflect.ValueOf(claims.Record{Volume: "v"}),
-	}
-	argument := func(wanted reflect.Type) reflect.Value {
-		for _, sample := range samples {
-			if sample.Type().AssignableTo(wanted) {
-				return sample
-			}
-		}
-		return reflect.Zero(wanted)
-	}
-	for _, pointer := range []reflect.Type{
-		reflect.TypeFor[*attach.Attacher](), reflect.TypeFor[*attach.Tracker](),
-		reflect.TypeFor[*claims.Ledger](), reflect.TypeFor[*claims.MemoryStore](), reflect.TypeFor[*claims.Watcher](),
-		reflect.TypeFor[*explore.Failure](), reflect.TypeFor[*resize.Failure](),
-		reflect.TypeFor[*preconditions.Term](), reflect.TypeFor[*preconditions.Writes](),
-	} {
-		receivers := map[string]reflect.Value{"nil": reflect.Zero(pointer), "zero": reflect.New(pointer.Elem())}
-		for state, receiver := range receivers {
-			for i := range pointer.NumMethod() {
-				method := receiver.Method(i)
-				var arguments []reflect.Value
-				for j := range method.Type().NumIn() {
-					arguments = append(arguments, argument(method.Type().In(j)))
-				}
-				call := func() { method.Call(arguments) }
-				assert.NotPanics(t, call, "%s of a %s %v", pointer.Method(i).Name, state, pointer)
-			}
-		}
-	}
-}
 
 func TestAValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // an attach that is not refused would wait
@@ -80,7 +34,11 @@ func TestAValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 	fresh := fixture.Attachment(client, "fresh", "pv", "node")
 	pvc, bound := fixture.BoundPVC(client, "data")
 	pvc.Spec.Resources.Requests = fixture.Storage("1000E")
-	tracker := fixture.Must(attach.NewTracker(fixture.Driver))
+	empty := fakeapi.New().Client()
+	tracker, _, err := attach.LoadTracker(ctx, empty.StorageV1().VolumeAttachments(),
+		empty.CoreV1().PersistentVolumes(), nodes, fixture.Driver)
+	fixture.Check(err)
+	store := fixture.Must(claims.NewConfigMapStore(client.CoreV1().ConfigMaps(fixture.Namespace), fixture.Driver))
 	badHandle := pv.DeepCopy()
 	badHandle.Spec.CSI.VolumeHandle = "\xff"
 	badSecret := &corev1.CSIPersistentVolumeSource{VolumeHandle: "pv"}
@@ -104,19 +62,19 @@ func TestAValueThatCannotBeStoredIsRefusedBeforeAnyWrite(t *testing.T) {
 		"a patched string":     patch(func(n *corev1.Node) { n.Spec.ProviderID = "\xff" }),
 		"a patched key":        patch(func(n *corev1.Node) { n.Annotations = map[string]string{"\xff": ""} }),
 		"a string in a list":   patch(func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: "\xff"}} }),
-		"a claim's attributes": claims.Acquire(ctx, &claims.MemoryStore{}, "v", badClaim),
+		"a claim's attributes": claims.Acquire(ctx, store, "v", badClaim),
 	} {
 		assert.ErrorContains(t, err, "not valid UTF-8", what)
 	}
 	for what, err := range map[string]error{
-		"Tracker.BeginAttach": tracker.BeginAttach(attach.Attachment{Handle: "pv", Node: "zone/node"}, false),
-		"Create":              fixture.ErrorOf(attach.Create(ctx, vas, pv, "zone/node")),
-		"EnsureCSINodeOwned":  fixture.ErrorOf(csinode.EnsureCSINodeOwned(ctx, csiNodes, nodes, "zone/node")),
-		"Unregister":          csinode.Unregister(ctx, csiNodes, "zone/node", "a", "m1"),
+		"Tracker.Detach":     tracker.Detach(ctx, vas, nodes, attach.Attachment{Handle: "pv", Node: "zone/node"}),
+		"Create":             fixture.ErrorOf(attach.Create(ctx, vas, pv, "zone/node")),
+		"EnsureCSINodeOwned": fixture.ErrorOf(csinode.EnsureCSINodeOwned(ctx, csiNodes, nodes, "zone/node")),
+		"Unregister":         csinode.Unregister(ctx, csiNodes, "zone/node", "a", "m1"),
 	} {
 		assert.ErrorContains(t, err, `the node name "zone/node"`, what)
 	}
-	_, err := resize.BeginExpansion(ctx, pvcs, nil, pvc, bound, false)
+	_, err = resize.BeginExpansion(ctx, pvcs, nil, pvc, bound, false)
 	assert.ErrorContains(t, err, "more than a volume can have")
 
 	assert.Empty(t, tracker.Attachments())

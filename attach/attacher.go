@@ -97,7 +97,7 @@ func (a *Attacher) Reconcile(ctx context.Context, name string) (Result, error) {
 // operator's edits. Without it, the volume of an attached object that vanishes is put in [Result.GivenUp].
 // A cache.DeletedFinalStateUnknown proves nothing: do not unwrap it.
 func (a *Attacher) OnDelete(obj any) {
-	if va, ok := obj.(*storagev1.VolumeAttachment); ok && a != nil && object.Check(va) == nil {
+	if va, ok := obj.(*storagev1.VolumeAttachment); ok && object.Check(va) == nil {
 		a.post(deletion{va: va})
 	}
 }
@@ -146,8 +146,6 @@ func (a *Attacher) followUps() []time.Duration {
 
 func (a *Attacher) check() error {
 	switch {
-	case a == nil:
-		return errors.New("the Attacher is nil")
 	case a.Attachments == nil, a.Volumes == nil:
 		return errors.New("the Attacher needs Attachments and Volumes")
 	case a.CachedAttachment == nil, a.CachedVolume == nil, a.CachedCSINode == nil:

@@ -12,7 +12,6 @@ import (
 
 	"github.com/csistate/csistate/attach/internal/plan"
 	"github.com/csistate/csistate/internal/object"
-	"github.com/csistate/csistate/preconditions"
 )
 
 var errBehind = errors.New("the cache is behind this attacher's last write")
@@ -66,7 +65,7 @@ func (s *syncer) read(ctx context.Context, cached *storagev1.VolumeAttachment) e
 func (s *syncer) refresh(ctx context.Context) error {
 	live, err := s.a.live(ctx, s.entry.name)
 	if err != nil {
-		return fmt.Errorf("read VolumeAttachment %q: %w", s.entry.name, err)
+		return err
 	}
 	if live != nil && live.Spec.Attacher != s.a.Driver {
 		live = nil
@@ -80,15 +79,11 @@ func (s *syncer) refresh(ctx context.Context) error {
 func (a *Attacher) live(ctx context.Context, name string) (*storagev1.VolumeAttachment, error) {
 	term, _ := a.Term.Current()
 	if term == 0 || a.floor.of(term) != "" {
-		va, err := object.Get(ctx, a.Attachments.Get, name)
-		if preconditions.IsGone(err) {
-			return nil, nil
-		}
-		return va, err
+		return liveAttachment(ctx, a.Attachments, name)
 	}
 	list, err := a.Attachments.List(ctx, only(name))
 	if err != nil {
-		return nil, object.Unrelated(err)
+		return nil, fmt.Errorf("read VolumeAttachment %q: %w", name, object.Unrelated(err))
 	}
 	a.floor.set(term, list.ResourceVersion)
 	return named(list, name), nil

@@ -31,9 +31,6 @@ func Compare(vas []*storagev1.VolumeAttachment, published map[string][]string,
 	locate func(*storagev1.VolumeAttachment) (handle, nodeID string),
 ) (lost, lingering []*storagev1.VolumeAttachment) {
 	for _, va := range vas {
-		if va == nil || locate == nil {
-			continue
-		}
 		handle, nodeID := locate(va)
 		switch repair, disagrees := disagreement(va, published[handle], nodeID); {
 		case handle == "" || !disagrees:
@@ -59,7 +56,7 @@ func disagreement(va *storagev1.VolumeAttachment, listed []string, nodeID string
 // Locate returns va's volume handle, as ListVolumes has it, and its node's present ID from the caches, for
 // [Compare]. Each is empty if it is not known, and both are for another driver's object.
 func (a *Attacher) Locate(va *storagev1.VolumeAttachment) (handle, nodeID string) {
-	if a == nil || va == nil || va.Spec.Attacher != a.Driver || a.CachedVolume == nil || a.CachedCSINode == nil {
+	if va == nil || va.Spec.Attacher != a.Driver || a.CachedVolume == nil || a.CachedCSINode == nil {
 		return "", ""
 	}
 	t := a.locate(va, nil)

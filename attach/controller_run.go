@@ -36,15 +36,9 @@ func newRunner(c Controller, limits controller.Limits) *runner {
 	c.ListInterval = cmp.Or(c.ListInterval, time.Minute)
 	r := &runner{Controller: c, limits: limits, uncertain: sets.New[string]()}
 	vas, pvs := c.Client.StorageV1().VolumeAttachments(), c.Client.CoreV1().PersistentVolumes()
-	if c.Informers != nil {
-		r.vas.SharedIndexInformer = controller.Shared(c.Informers, &storagev1.VolumeAttachment{})
-		r.pvs.SharedIndexInformer = controller.Shared(c.Informers, &corev1.PersistentVolume{})
-		r.csiNodes.SharedIndexInformer = controller.Shared(c.Informers, &storagev1.CSINode{})
-	} else {
-		r.vas.SharedIndexInformer = controller.NewInformer[storagev1.VolumeAttachment](vas, c.Resync)
-		r.pvs.SharedIndexInformer = controller.NewInformer[corev1.PersistentVolume](pvs, c.Resync)
-		r.csiNodes.SharedIndexInformer = controller.NewInformer[storagev1.CSINode](c.Client.StorageV1().CSINodes(), 0)
-	}
+	r.vas = controller.NewCache[storagev1.VolumeAttachment](c.Informers, vas, c.Resync)
+	r.pvs = controller.NewCache[corev1.PersistentVolume](c.Informers, pvs, c.Resync)
+	r.csiNodes = controller.NewCache[storagev1.CSINode](c.Informers, c.Client.StorageV1().CSINodes(), 0)
 	r.attacher = &Attacher{
 		Driver:           c.Driver,
 		Attachments:      vas,

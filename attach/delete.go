@@ -12,7 +12,7 @@ import (
 // an attacher has just added and leave a disk attached with no VolumeAttachment.
 //
 // It makes one request. Already gone is success. On a conflict ([preconditions.IsStale]), read va
-// again and decide again. After a success, finalizers may delay the deletion: see [WaitGone].
+// again and decide again. After a success, finalizers may delay the deletion.
 //
 // RBAC: delete on volumeattachments.
 func DeleteVAWithRV(ctx context.Context, vas preconditions.Deleter, va *storagev1.VolumeAttachment) error {

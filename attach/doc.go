@@ -1,7 +1,5 @@
 // Package attach carries a VolumeAttachment through its life without leaking or losing a disk.
 //
-// It has two sides, and a program needs only one:
-//
 //   - In place of external-attacher, run a [Controller].
 //   - In place of the attach/detach controller, call [Tracker.Attach] and [Tracker.Detach].
 //   - To repair one write in code of your own, call [DeleteVAWithRV] or [MarkUncertainOnDetachError].
@@ -35,14 +33,8 @@
 //
 // # The attach/detach controller's side
 //
-// A [Tracker] creates and deletes VolumeAttachments, and reports them in Node.status.volumesAttached.
-// It is made of [Create], [WaitAttached], [DeleteVAWithRV] and [WaitGone]. Its caller must:
-//
-//  1. Keep the attach/detach controller off its Nodes: each would rewrite the other's entries.
-//  2. Start with [LoadTracker], unless it has never run before.
-//  3. Run one operation at a time on each [Attachment], with a deadline.
-//  4. For each attachment that is [Uncertain], call [Tracker.Attach] if it is wanted and
-//     [Tracker.Detach] if it is not.
+// A [Tracker] creates and deletes VolumeAttachments, and lists them in Node.status.volumesAttached. It is for Nodes
+// that the attach/detach controller does not manage.
 //
 // # Limits
 //

@@ -122,24 +122,23 @@ func ExampleAttacher() {
 
 func ExampleTracker() {
 	ctx := context.Background()
-	nodes := fakeapi.New().Client().CoreV1().Nodes()
-	_, _ = nodes.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}}, metav1.CreateOptions{})
-	tracker, _ := attach.NewTracker("disk.example.com")
+	api := fakeapi.New()
+	client := api.Client()
+	vas, pvs, nodes := client.StorageV1().VolumeAttachments(), client.CoreV1().PersistentVolumes(), client.CoreV1().Nodes()
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
+	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "disk.example.com", VolumeHandle: "disk-1"}
+	_ = api.Add(pv)
+
+	// The previous leader asked for an attach, and stopped before it had ended.
+	_, _ = attach.Create(ctx, vas, pv, "node-1")
+
+	tracker, _, _ := attach.LoadTracker(ctx, vas, pvs, nodes, "disk.example.com")
 	at := attach.Attachment{Handle: "disk-1", Node: "node-1"}
-	report := func() {
-		node, _ := tracker.Report(ctx, nodes, at.Node)
-		fmt.Println(tracker.State(at), "with", len(node.Status.VolumesAttached), "listed")
-	}
-
-	_ = tracker.BeginAttach(at, false)
-	_ = tracker.FinishAttach(at)
-	report()
-
-	_ = tracker.MarkUncertainOnDetachError(at, errors.New("the backend timed out"))
-	report()
-	fmt.Println(tracker.BeginAttach(attach.Attachment{Handle: "disk-1", Node: "node-2"}, false))
+	fmt.Println(tracker.State(at))
+	fmt.Println(tracker.Attach(ctx, vas, nodes, pv, "node-2"))
+	fmt.Println(tracker.Detach(ctx, vas, nodes, at), tracker.State(at))
 	// Output:
-	// attached with 1 listed
-	// uncertain with 0 listed
+	// uncertain
 	// attach "disk-1" to "node-2": the volume is in use: it may be attached to another node
+	// <nil> detached
 }

@@ -8,6 +8,12 @@ import (
 	"time"
 )
 
+// The steps of a Tracker that wait.
+var (
+	WaitAttached = waitAttached
+	WaitGone     = waitGone
+)
+
 // Memory describes what an Attacher remembers about a name, for the explorer.
 func (a *Attacher) Memory(name string) string {
 	var text strings.Builder

@@ -9,13 +9,14 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
 	"github.com/csistate/csistate/preconditions"
 )
 
 // LoadTracker rebuilds a driver's Tracker from live, paged listings. An attachment is attached only
 // if its VolumeAttachment is [Attached] and its Node lists it. Every other that either of them
-// mentions is uncertain, and may still be listed until the next [Tracker.Report] on its node.
+// mentions is uncertain, and may still be listed until the next operation on its node.
 //
 // unexplained holds the VolumeAttachments whose volume handle is lost: their PersistentVolume is gone,
 // they have no [RecordedPublish], and their Node does not list them. They cannot be tracked.
@@ -24,13 +25,13 @@ import (
 func LoadTracker(ctx context.Context, vas preconditions.Lister[*storagev1.VolumeAttachmentList],
 	pvs preconditions.Lister[*corev1.PersistentVolumeList], nodes preconditions.Lister[*corev1.NodeList], driver string,
 ) (t *Tracker, unexplained []*storagev1.VolumeAttachment, err error) {
-	t, err = NewTracker(driver)
-	if err != nil {
+	if err := csi.CheckDriverName(driver); err != nil {
 		return nil, nil, err
 	}
 	if vas == nil || pvs == nil || nodes == nil {
 		return nil, nil, errors.New("load attachments: a client is nil")
 	}
+	t = newTracker(driver)
 	listed := map[string]Attachment{} // by the name of the VolumeAttachment
 	err = object.EachPage(ctx, nodes.List, "", func(page *corev1.NodeList) bool {
 		for _, node := range page.Items {
@@ -38,7 +39,7 @@ func LoadTracker(ctx context.Context, vas preconditions.Lister[*storagev1.Volume
 				if handle, ours := t.handleIn(volume.Name); ours {
 					at := Attachment{Handle: handle, Node: node.Name}
 					listed[Name(driver, handle, node.Name)] = at
-					t.set(at, uncertain)
+					t.set(at, Uncertain)
 				}
 			}
 		}
@@ -70,10 +71,10 @@ func LoadTracker(ctx context.Context, vas preconditions.Lister[*storagev1.Volume
 			switch {
 			case va.Spec.Attacher != driver:
 			case isListed && StateOf(&va) == Attached:
-				t.set(at, attached)
+				t.set(at, Attached)
 			case isListed:
 			case source != nil && namedFor(&va, source.VolumeHandle):
-				t.set(Attachment{Handle: source.VolumeHandle, Node: va.Spec.NodeName}, uncertain)
+				t.set(Attachment{Handle: source.VolumeHandle, Node: va.Spec.NodeName}, Uncertain)
 			default:
 				unexplained = append(unexplained, &va)
 			}

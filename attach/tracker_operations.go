@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
@@ -17,7 +18,7 @@ import (
 // list, watch and delete.
 type ControllerClient interface {
 	CreateClient
-	WaitClient
+	preconditions.ListWatcher[*storagev1.VolumeAttachmentList]
 	preconditions.Deleter
 }
 
@@ -27,14 +28,14 @@ type ControllerClient interface {
 // Tracker has as attached, it reads the VolumeAttachment: if that was deleted or is no longer attached,
 // the volume comes out of the Node's status.volumesAttached and is attached afresh.
 //
-// Give ctx a deadline. [ErrInUse] changes nothing. After any other error the volume may be
-// attached: call Attach again, or [Tracker.Detach].
+// Give ctx a deadline. After any error but [ErrInUse] the volume may be attached:
+// call Attach again, or [Tracker.Detach].
 //
-// Only a pv that is [MultiNode] goes to a second node.
+// Only a ReadWriteMany or ReadOnlyMany pv goes to a second node.
 //
 // RBAC: create, get, list, watch and delete on volumeattachments; get on nodes; patch on nodes/status.
 func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeClient, pv *corev1.PersistentVolume, node string) error {
-	if err := cmp.Or(t.checkMade(), checkTarget(pv, node)); err != nil {
+	if err := checkTarget(pv, node); err != nil {
 		return err
 	}
 	if vas == nil || nodes == nil {
@@ -44,42 +45,39 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 		return fmt.Errorf("PersistentVolume %q belongs to the driver %q, not %q", pv.Name, pv.Spec.CSI.Driver, t.driver)
 	}
 	at := Attachment{Handle: pv.Spec.CSI.VolumeHandle, Node: node}
+	if err := t.lock(at); err != nil {
+		return err
+	}
+	defer t.unlock(at)
 	if err := t.verify(ctx, vas, nodes, at); err != nil {
 		return err
 	}
-	if err := t.BeginAttach(at, MultiNode(pv.Spec.AccessModes)); err != nil {
-		return err
-	}
 	if t.State(at) != Attached {
+		if err := t.reserve(at, MultiNode(pv.Spec.AccessModes)); err != nil {
+			return err
+		}
 		if err := attachAfresh(ctx, vas, pv, node); err != nil {
 			return err
 		}
-		if err := t.FinishAttach(at); err != nil {
-			return err
-		}
+		t.set(at, Attached)
 	}
-	_, err := t.Report(ctx, nodes, node)
+	_, err := t.report(ctx, nodes, node)
 	return err
 }
 
-// verify makes an attached volume uncertain, and reports that, unless its VolumeAttachment agrees.
+// verify takes a volume off its Node's list, unless both the Tracker and the VolumeAttachment have it as attached.
 func (t *Tracker) verify(ctx context.Context, vas ControllerClient, nodes NodeClient, at Attachment) error {
-	if t.State(at) != Attached {
+	switch t.State(at) {
+	case Detached:
 		return nil
+	case Attached:
+		va, err := liveAttachment(ctx, vas, Name(t.driver, at.Handle, at.Node))
+		if err != nil || StateOf(va) == Attached {
+			return err
+		}
+		t.set(at, Uncertain)
 	}
-	name := Name(t.driver, at.Handle, at.Node)
-	va, err := object.Get(ctx, vas.Get, name)
-	switch {
-	case preconditions.IsGone(err):
-	case err != nil:
-		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
-	case StateOf(va) == Attached:
-		return nil
-	}
-	if err := t.MarkUncertain(at); err != nil {
-		return err
-	}
-	_, err = t.Report(ctx, nodes, at.Node)
+	_, err := t.report(ctx, nodes, at.Node)
 	return err
 }
 
@@ -92,7 +90,7 @@ func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.Persiste
 		inTheWay = err == nil
 	}
 	if inTheWay {
-		if err := WaitGone(ctx, vas, va); err != nil {
+		if err := waitGone(ctx, vas, va); err != nil {
 			return err
 		}
 		va, err = Create(ctx, vas, pv, node)
@@ -100,8 +98,7 @@ func attachAfresh(ctx context.Context, vas ControllerClient, pv *corev1.Persiste
 	if err != nil {
 		return err
 	}
-	_, err = WaitAttached(ctx, vas, va)
-	return err
+	return waitAttached(ctx, vas, va)
 }
 
 // Detach takes a volume out of its Node's status.volumesAttached, checks that the live Node does not have
@@ -114,12 +111,22 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if vas == nil || nodes == nil {
 		return errors.New("a client is nil")
 	}
-	if err := t.MarkUncertain(at); err != nil {
+	if at.Handle == "" {
+		return errors.New("the volume handle is empty")
+	}
+	if t.State(at) == Detached { // one that came from a VolumeAttachment is taken as it is
+		if err := cmp.Or(csi.CheckNodeName(at.Node), csi.CheckText("the volume handle", at.Handle)); err != nil {
+			return err
+		}
+	}
+	if err := t.lock(at); err != nil {
 		return err
 	}
+	defer t.unlock(at)
+	t.set(at, Uncertain)
 	// The kubelet puts a volume in volumesInUse before it looks for it in volumesAttached. So once it is
 	// out of volumesAttached, a Node that does not show it in use will not mount it.
-	node, err := t.Report(ctx, nodes, at.Node)
+	node, err := t.report(ctx, nodes, at.Node)
 	if err != nil && !preconditions.IsGone(err) {
 		return err
 	}
@@ -129,23 +136,32 @@ func (t *Tracker) Detach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err := deleteAndWait(ctx, vas, Name(t.driver, at.Handle, at.Node)); err != nil {
 		return err
 	}
-	t.FinishDetach(at)
+	t.set(at, Detached)
 	return nil
 }
 
 // deleteAndWait deletes the VolumeAttachment called name, if there is one, and waits until it is gone.
 func deleteAndWait(ctx context.Context, vas ControllerClient, name string) error {
-	va, err := object.Get(ctx, vas.Get, name)
-	if preconditions.IsGone(err) {
-		return nil
-	}
-	if err != nil {
-		return fmt.Errorf("read VolumeAttachment %q: %w", name, err)
+	va, err := liveAttachment(ctx, vas, name)
+	if va == nil {
+		return err
 	}
 	if va.DeletionTimestamp == nil {
 		if err := DeleteVAWithRV(ctx, vas, va); err != nil {
 			return err
 		}
 	}
-	return WaitGone(ctx, vas, va)
+	return waitGone(ctx, vas, va)
+}
+
+// liveAttachment returns the VolumeAttachment called name, or nil.
+func liveAttachment(ctx context.Context, vas preconditions.Getter[*storagev1.VolumeAttachment], name string) (*storagev1.VolumeAttachment, error) {
+	va, err := object.Get(ctx, vas.Get, name)
+	switch {
+	case preconditions.IsGone(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("read VolumeAttachment %q: %w", name, err)
+	}
+	return va, nil
 }

@@ -2,7 +2,6 @@ package attach
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -19,16 +18,9 @@ import (
 // NodeClient is the part of a Node client that needs the RBAC verbs get and patch.
 type NodeClient = preconditions.GetPatcher[*corev1.Node]
 
-// Report makes a Node's status.volumesAttached list the driver's attached volumes and none of its
-// uncertain ones, and returns the server's copy. Other drivers' entries stay. It reapplies after
-// an unrelated edit.
-//
-// RBAC: get on nodes; patch on nodes/status.
-func (t *Tracker) Report(ctx context.Context, nodes NodeClient, nodeName string) (*corev1.Node, error) {
-	if nodes == nil || nodeName == "" || t.checkMade() != nil {
-		return nil, errors.New("a report needs a Node client, a node name, " +
-			"and a Tracker from NewTracker or LoadTracker")
-	}
+// report makes a Node's status.volumesAttached list the driver's attached volumes and none of its uncertain
+// ones, and returns the server's copy. Other drivers' entries stay.
+func (t *Tracker) report(ctx context.Context, nodes NodeClient, nodeName string) (*corev1.Node, error) {
 	// One report at a time for a node. A write that changes nothing does not move the
 	// resourceVersion, so it would not stop an older list from landing after it.
 	turn := t.reporter[crc32.ChecksumIEEE([]byte(nodeName))%uint32(len(t.reporter))]
@@ -57,11 +49,11 @@ func (t *Tracker) volumesAttached(node *corev1.Node) (list []corev1.AttachedVolu
 	t.mu.Lock()
 	missing := maps.Clone(t.byNode[node.Name])
 	t.mu.Unlock()
-	maps.DeleteFunc(missing, func(_ string, p phase) bool { return p != attached })
+	maps.DeleteFunc(missing, func(_ string, state State) bool { return state != Attached })
 	for _, volume := range node.Status.VolumesAttached {
 		if handle, ours := t.handleIn(volume.Name); !ours {
 			list = append(list, volume)
-		} else if missing[handle] == attached {
+		} else if missing[handle] == Attached {
 			list = append(list, volume)
 			delete(missing, handle)
 		}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
@@ -26,43 +27,105 @@ import (
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-func trackerOf(attached ...attach.Attachment) *attach.Tracker {
-	tracker := fixture.Must(attach.NewTracker(fixture.Driver))
-	for _, at := range attached {
-		fixture.Check(errors.Join(tracker.BeginAttach(at, false), tracker.FinishAttach(at)))
-	}
+const prefix = "kubernetes.io/csi/" + fixture.Driver + "^"
+
+// A trackerSite has the Nodes a and b, and an attacher that attaches each VolumeAttachment as it is created.
+type trackerSite struct {
+	*attach.Tracker
+	t   *testing.T
+	api *fakeapi.Server
+}
+
+func newTrackerSite(t *testing.T) *trackerSite {
+	s := &trackerSite{t: t, api: fakeapi.New()}
+	fixture.Node(s.api.Client(), "a")
+	fixture.Node(s.api.Client(), "b")
+	s.Tracker = loadTracker(t, s.api.Client())
+	return s
+}
+
+func loadTracker(t *testing.T, c kubernetes.Interface) *attach.Tracker {
+	vas, pvs, nodes := c.StorageV1().VolumeAttachments(), c.CoreV1().PersistentVolumes(), c.CoreV1().Nodes()
+	tracker, _, err := attach.LoadTracker(t.Context(), vas, pvs, nodes, fixture.Driver)
+	require.NoError(t, err)
 	return tracker
 }
 
+func (s *trackerSite) attach(client *fake.Clientset, at attach.Attachment, modes ...corev1.PersistentVolumeAccessMode) error {
+	client.PrependReactor("list", "volumeattachments", func(clienttesting.Action) (bool, runtime.Object, error) {
+		name := attach.Name(fixture.Driver, at.Handle, at.Node)
+		fixture.Patch(s.api.Client().StorageV1().VolumeAttachments(), name, `{"status":{"attached":true}}`, "status")
+		return false, nil, nil
+	})
+	pv := &corev1.PersistentVolume{ObjectMeta: fixture.Named(at.Handle), Spec: fixture.VolumeSpec(at.Handle)}
+	pv.Spec.AccessModes = modes
+	return s.Attach(s.t.Context(), client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes(), pv, at.Node)
+}
+
+func (s *trackerSite) detach(client *fake.Clientset, at attach.Attachment) error {
+	return s.Detach(s.t.Context(), client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes(), at)
+}
+
+// client returns one on which each request of a kind takes a second, and then fails unless err is nil.
+func (s *trackerSite) client(verb, resource string, err error) *fake.Clientset {
+	client := s.api.Client()
+	client.PrependReactor(verb, resource, func(clienttesting.Action) (bool, runtime.Object, error) {
+		time.Sleep(time.Second)
+		return err != nil, nil, err
+	})
+	return client
+}
+
+func (s *trackerSite) listed(node string) []corev1.AttachedVolume {
+	return fixture.Get(s.api.Client().CoreV1().Nodes(), node).Status.VolumesAttached
+}
+
 func TestOnlyAFreshAttachEndsUncertainty(t *testing.T) {
-	here, there := attach.Attachment{Handle: "v", Node: "a"}, attach.Attachment{Handle: "v", Node: "b"}
-	tracker := trackerOf(here)
-	require.Error(t, tracker.MarkUncertainOnDetachError(here, nil))
-	assert.Equal(t, attach.Attached, tracker.State(here))
+	synctest.Test(t, func(t *testing.T) {
+		s := newTrackerSite(t)
+		here, there := attach.Attachment{Handle: "v", Node: "a"}, attach.Attachment{Handle: "v", Node: "b"}
+		require.NoError(t, s.attach(s.api.Client(), here))
 
-	// After a failed detach, the volume cannot be called attached, and only a multi-node one goes elsewhere.
-	require.NoError(t, tracker.MarkUncertainOnDetachError(here, errors.New("timeout")))
-	require.ErrorContains(t, tracker.FinishAttach(here), "none is under way")
-	require.ErrorIs(t, tracker.BeginAttach(there, false), attach.ErrInUse)
-	require.NoError(t, tracker.BeginAttach(there, true))
-	assert.Equal(t, []attach.Attachment{here, there}, tracker.Attachments())
-	assert.Equal(t, attach.Uncertain, tracker.State(there))
+		// After a failed detach, only a multi-node volume goes elsewhere.
+		require.Error(t, s.detach(s.client("delete", "volumeattachments", errors.New("timeout")), here))
+		assert.Equal(t, attach.Uncertain, s.State(here))
+		require.ErrorIs(t, s.attach(s.api.Client(), there), attach.ErrInUse)
+		require.NoError(t, s.attach(s.api.Client(), there, corev1.ReadWriteMany))
+		assert.Equal(t, []attach.Attachment{here, there}, s.Attachments())
 
-	// A second FinishDetach does not forget the other node.
-	tracker.FinishDetach(here)
-	tracker.FinishDetach(here)
-	assert.Equal(t, attach.Detached, tracker.State(here))
-	require.ErrorIs(t, tracker.BeginAttach(here, false), attach.ErrInUse)
-	require.ErrorContains(t, new(attach.Tracker).BeginAttach(here, false), "NewTracker")
+		// Another volume's attach does not put it back on the Node's list.
+		require.NoError(t, s.attach(s.api.Client(), attach.Attachment{Handle: "w", Node: "a"}))
+		assert.Equal(t, []corev1.AttachedVolume{{Name: prefix + "w"}}, s.listed("a"))
+
+		// A second detach does not forget the other node.
+		require.NoError(t, s.detach(s.api.Client(), here))
+		require.NoError(t, s.detach(s.api.Client(), here))
+		assert.Equal(t, attach.Detached, s.State(here))
+		require.ErrorIs(t, s.attach(s.api.Client(), here), attach.ErrInUse)
+	})
+}
+
+func TestAnAttachmentHasOneOperationAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTrackerSite(t)
+		at := attach.Attachment{Handle: "v", Node: "a"}
+		var attaching sync.WaitGroup
+		attaching.Go(func() { assert.NoError(t, s.attach(s.client("create", "volumeattachments", nil), at)) })
+		synctest.Wait()
+		assert.ErrorIs(t, s.detach(s.api.Client(), at), attach.ErrInUse)
+		attaching.Wait()
+		assert.NoError(t, s.detach(s.api.Client(), at))
+	})
 }
 
 func TestOneOfManyNodesGetsASingleNodeVolume(t *testing.T) {
-	tracker := trackerOf()
+	s := newTrackerSite(t)
 	var nodes sync.WaitGroup
 	var winners atomic.Int32
 	for i := range 32 {
+		node := fixture.Node(s.api.Client(), fmt.Sprint("n", i))
 		nodes.Go(func() {
-			if tracker.BeginAttach(attach.Attachment{Handle: "v", Node: fmt.Sprint(i)}, false) == nil {
+			if s.attach(s.api.Client(), attach.Attachment{Handle: "v", Node: node.Name}) == nil {
 				winners.Add(1)
 			}
 		})
@@ -71,56 +134,45 @@ func TestOneOfManyNodesGetsASingleNodeVolume(t *testing.T) {
 	assert.EqualValues(t, 1, winners.Load())
 }
 
-const prefix = "kubernetes.io/csi/" + fixture.Driver + "^"
+func TestAnUncertainVolumeLeavesTheListAndOtherDriversEntriesStay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTrackerSite(t)
+		listed := `[{"name":"` + prefix + `uncertain"},{"name":"other^v","devicePath":"/dev/x"}]`
+		fixture.Patch(s.api.Client().CoreV1().Nodes(), "a", `{"status":{"volumesAttached":`+listed+`}}`, "status")
+		s.Tracker = loadTracker(t, s.api.Client())
 
-func TestReportLeavesOtherDriversEntries(t *testing.T) {
-	client := fakeapi.New().Client()
-	fixture.Node(client, "n")
-	listed := `[{"name":"` + prefix + `uncertain"},{"name":"other^v","devicePath":"/dev/x"}]`
-	fixture.Patch(client.CoreV1().Nodes(), "n", `{"status":{"volumesAttached":`+listed+`}}`, "status")
-	tracker := trackerOf(attach.Attachment{Handle: "new", Node: "n"}, attach.Attachment{Handle: "elsewhere", Node: "m"})
-	require.NoError(t, tracker.MarkUncertain(attach.Attachment{Handle: "uncertain", Node: "n"}))
-
-	node := fixture.Must(tracker.Report(t.Context(), client.CoreV1().Nodes(), "n"))
-	want := []corev1.AttachedVolume{{Name: "other^v", DevicePath: "/dev/x"}, {Name: prefix + "new"}}
-	assert.Equal(t, want, node.Status.VolumesAttached)
+		failing := s.client("create", "volumeattachments", errors.New("timeout"))
+		require.Error(t, s.attach(failing, attach.Attachment{Handle: "uncertain", Node: "a"}))
+		assert.Equal(t, []corev1.AttachedVolume{{Name: "other^v", DevicePath: "/dev/x"}}, s.listed("a"))
+	})
 }
 
 func TestASlowReportCannotLandAfterALaterOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api := fakeapi.New()
-		slow := api.Client()
-		nodes := api.Client().CoreV1().Nodes()
-		at := attach.Attachment{Handle: "v", Node: "n"}
-		tracker := trackerOf(at)
-		fixture.Node(slow, "n")
-		slow.PrependReactor("patch", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) {
-			time.Sleep(time.Second)
-			return false, nil, nil
-		})
+		s := newTrackerSite(t)
+		at := attach.Attachment{Handle: "v", Node: "a"}
 
-		// A report of the attached volume is held up on its way to the server.
+		// The volume is attached, but the write of the Node fails.
+		require.Error(t, s.attach(s.client("patch", "nodes", errors.New("timeout")), at))
+
+		// Another volume's operation lists it, in a write that is held up on its way to the server.
 		var first sync.WaitGroup
 		first.Go(func() {
-			_, err := tracker.Report(t.Context(), slow.CoreV1().Nodes(), "n")
-			assert.NoError(t, err)
+			assert.NoError(t, s.detach(s.client("patch", "nodes", nil), attach.Attachment{Handle: "w", Node: "a"}))
 		})
 		synctest.Wait()
 
-		// The volume becomes uncertain, and that is reported too.
-		require.NoError(t, tracker.MarkUncertain(at))
-		_, err := tracker.Report(t.Context(), nodes, "n")
-		require.NoError(t, err)
-
+		// The volume is detached.
+		require.NoError(t, s.detach(s.api.Client(), at))
 		first.Wait()
-		assert.Empty(t, fixture.Get(nodes, "n").Status.VolumesAttached)
+		assert.Empty(t, s.listed("a"))
 	})
 }
 
 func TestRequestsOfTheController(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, client := rig(t)
-		tracker := trackerOf()
+		tracker := loadTracker(t, fakeapi.New().Client())
 		vas, nodes := client.StorageV1().VolumeAttachments(), client.CoreV1().Nodes()
 		attacher := r.Attacher()
 		attacher.Attachments, attacher.Volumes = r.VAs, r.PVs
@@ -191,45 +243,26 @@ func TestWaitingOutlastsAWatchAndIgnoresASuccessor(t *testing.T) {
 		require.Error(t, r.Try(r.Attacher()))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		_, err := attach.WaitAttached(ctx, vas, first)
+		err := attach.WaitAttached(ctx, vas, first)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.ErrorContains(t, err, "no free slot")
 
 		// A wait sees a success that comes a minute later.
 		r.Err = nil
 		time.AfterFunc(time.Minute, func() { assert.NoError(t, r.Try(r.Attacher())) })
-		assert.True(t, fixture.Must(attach.WaitAttached(t.Context(), vas, first)).Status.Attached)
+		require.NoError(t, attach.WaitAttached(t.Context(), vas, first))
+		assert.True(t, r.VA().Status.Attached)
 
 		// An attached successor of the same name is another object.
 		fixture.Remove(r.VAs, r.Name)
 		fixture.Attachment(r.Admin, r.Name, r.Volume, r.Volume)
 		r.Sync(r.Attacher())
 		require.NoError(t, attach.WaitGone(t.Context(), vas, first))
-		assert.True(t, preconditions.IsSuperseded(fixture.ErrorOf(attach.WaitAttached(t.Context(), vas, first))))
+		assert.True(t, preconditions.IsSuperseded(attach.WaitAttached(t.Context(), vas, first)))
 	})
 }
 
-// BenchmarkTracker takes one volume through its life beside many others, 50 on each node.
-func BenchmarkTracker(b *testing.B) {
-	for _, size := range []int{1_000, 100_000} {
-		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			others := make([]attach.Attachment, size)
-			for i := range others {
-				others[i] = attach.Attachment{Handle: fmt.Sprint(i), Node: fmt.Sprint(i / 50)}
-			}
-			tracker := trackerOf(others...)
-			at := attach.Attachment{Handle: "v", Node: "7"}
-			for b.Loop() {
-				fixture.Check(tracker.BeginAttach(at, false))
-				fixture.Check(tracker.FinishAttach(at))
-				fixture.Check(tracker.MarkUncertain(at))
-				tracker.FinishDetach(at)
-			}
-		})
-	}
-}
-
-// A33: client-go's fake clientset ignores field selectors.
+// client-go's fake clientset ignores field selectors.
 func TestAWaitGoesByName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stored := func(name string) *storagev1.VolumeAttachment {

@@ -23,7 +23,10 @@ func Acquire(ctx context.Context, store Store, volume string, claim Claim) error
 	claim.Acquired = 1
 	claim.Release = ""
 	claim.Attributes = maps.Clone(claim.Attributes)
-	err := errors.Join(checkStore(store), checkVolume(volume), claim.check(), claim.checkReserved())
+	err := errors.Join(checkVolume(volume), claim.check(), claim.checkReserved())
+	if store == nil {
+		err = errors.New("the store is nil")
+	}
 	if err == nil {
 		s := sharedBy(store)
 		w := s.open(store, volume)

@@ -17,15 +17,13 @@ import (
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
-// prepareWith makes both unpublishes run prepare first.
+// prepareWith makes the controller unpublish run prepare first.
 func (b *backend) prepareWith(prepare func() error) {
-	hook := func(unpublish func(context.Context, string, claims.Claim) error) claims.PrepareFunc {
-		return func(_ context.Context, volume string, c claims.Claim) (func(context.Context) error, error) {
-			return func(ctx context.Context) error { return unpublish(ctx, volume, c) }, prepare()
-		}
+	unpublish := b.ControllerUnpublish
+	b.ControllerUnpublish = nil
+	b.PrepareControllerUnpublish = func(_ context.Context, volume string, c claims.Claim) (func(context.Context) error, error) {
+		return func(ctx context.Context) error { return unpublish(ctx, volume, c) }, prepare()
 	}
-	b.PrepareNodeUnpublish, b.PrepareControllerUnpublish = hook(b.NodeUnpublish), hook(b.ControllerUnpublish)
-	b.NodeUnpublish, b.ControllerUnpublish = nil, nil
 }
 
 func (b *backend) checkpoint(t *testing.T, volume string) claims.Checkpoint {
@@ -41,7 +39,7 @@ func TestAnUnpublishIsPreparedBeforeItsCheckpoint(t *testing.T) {
 		return nil
 	})
 	fixture.Must(claims.ReapOnStart(t.Context(), b.Config))
-	assert.Equal(t, []claims.Checkpoint{claims.Held, claims.Releasing}, seen)
+	assert.Equal(t, []claims.Checkpoint{claims.Releasing}, seen)
 	assert.Equal(t, released("v", "dead"), b.taken())
 }
 
@@ -49,6 +47,7 @@ func TestAMissingSecretBeginsNoRelease(t *testing.T) {
 	b := newBackend(&claims.MemoryStore{})
 	b.acquire(t, "v", job("dead", "n"))
 	missing := apierrors.NewNotFound(corev1.Resource("secrets"), "array")
+	b.NodeUnpublish = nil
 	b.prepareWith(func() error { return missing })
 
 	err := claims.Release(t.Context(), b.Config, "v", job("dead", "n").Holder)
@@ -58,7 +57,7 @@ func TestAMissingSecretBeginsNoRelease(t *testing.T) {
 	assert.Equal(t, claims.Held, b.checkpoint(t, "v"))
 	assert.Empty(t, b.taken())
 
-	b.NodeUnpublish = func(context.Context, string, claims.Claim) error { return nil }
+	b.ControllerUnpublish = func(context.Context, string, claims.Claim) error { return nil }
 	require.ErrorContains(t, claims.Release(t.Context(), b.Config, "v", job("dead", "n").Holder), "both")
 }
 

@@ -71,7 +71,6 @@ var errNodeMissing = errors.New("its Node has been missing for less than six min
 //
 // The kubelet also lists a volume that a new Pod is waiting for. So give Pods that may follow each
 // other on a node the mode [SingleNode]: with [SingleWriter], each would wait for the other.
-// [Cluster.VolumeInUse] also notices when another machine has taken the Node's name.
 //
 // RBAC: get on nodes.
 func VolumeInUse(nodes preconditions.Getter[*corev1.Node], driver string) func(context.Context, string, Claim) (bool, error) {

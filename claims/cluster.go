@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -35,8 +34,9 @@ type Cluster struct {
 // NewLedger returns a [Ledger] that squares its claims with the cluster's VolumeAttachments:
 //
 //  1. A publication is held by its VolumeAttachment. If it has none, only its unpublish releases it.
-//  2. A claim whose VolumeAttachment is gone is released once [Cluster.VolumeInUse] is false: by a publish
-//     that it is in the way of, or else by the leader's sweep.
+//  2. A claim whose VolumeAttachment is gone is released by a publish that it is in the way of, or else by the
+//     leader's sweep. It stays while another VolumeAttachment wants the volume on its machine, and while
+//     [VolumeInUse] is true, unless another machine has taken the Node's name.
 //  3. A VolumeAttachment that has no claim keeps a single-node volume from other nodes.
 //  4. Two node IDs of one machine are one claim.
 //
@@ -121,28 +121,6 @@ func (c Cluster) checkRights(ctx context.Context, withConfigMaps bool) error {
 		return fmt.Errorf("the account lacks these rights: %s", strings.Join(missing, ", "))
 	}
 	return nil
-}
-
-// VolumeInUse is a [Config.InUse] that reads the Node named by Claim.Node:
-//
-//  1. If another machine has taken that name, nothing there is about the claim, and the volume is not in use.
-//  2. It is in use while a VolumeAttachment wants it on that node.
-//  3. Otherwise the rules are those of [VolumeInUse].
-//
-// RBAC: get on nodes, csinodes and volumeattachments.
-func (c Cluster) VolumeInUse(ctx context.Context, volume string, claim Claim) (bool, error) {
-	if c.Client == nil {
-		return true, errors.New("the Cluster has no Client")
-	}
-	node, replaced, err := c.readMachine(ctx, claim)
-	if err != nil || replaced {
-		return err != nil, err
-	}
-	va, err := c.readAttachment(ctx, volume, claim.Node)
-	if err != nil || va != nil && va.DeletionTimestamp == nil {
-		return true, err
-	}
-	return mayBeMounted(node, csi.UniqueName(c.Driver, volume), claim, time.Now())
 }
 
 // readMachine returns a claim's Node, or nil, and whether another machine has taken its name.

@@ -2,15 +2,12 @@ package claims
 
 import (
 	"context"
-	"errors"
-	"slices"
 
 	"github.com/csistate/csistate/claims/internal/caches"
 	"github.com/csistate/csistate/internal/stopwatch"
 )
 
-// adopt gives a record's publications the holder and machine that they should have. It writes one volume at a
-// time, so that an upgrade leaves room in the rate limit.
+// adopt gives a record's publications the holder and machine that they should have.
 func (c *cluster) adopt(ctx context.Context, r *releaser, record Record) (Record, error) {
 	cached, err := c.await(ctx, r.Timeout)
 	if err != nil || r.DryRun {
@@ -22,42 +19,25 @@ func (c *cluster) adopt(ctx context.Context, r *releaser, record Record) (Record
 			successors[claim.identity()] = holder
 		}
 	}
-	adopted := func(claim Claim) (_ Claim, differs bool) {
-		if !claim.isSettledPublication() {
-			return claim, false
-		}
-		if holder, ok := successors[claim.identity()]; ok {
-			claim.Holder = holder
-			return claim, true
-		}
-		return c.completed(cached, record.Volume, claim)
-	}
-	needsWrite := func(claim Claim) bool {
-		_, differs := adopted(claim)
-		return differs
-	}
-	if !slices.ContainsFunc(record.Claims, needsWrite) {
-		return record, nil
-	}
-	c.adopting.Lock()
-	defer c.adopting.Unlock()
-	w := r.open(record.Volume)
-	defer w.Close()
-	w.Suggest(record)
-	saved := w.Update(ctx, r.Timeout, func(d *draft) {
-		for _, claim := range d.snapshot() {
-			if next, differs := adopted(claim); differs {
-				d.remove(claim)
+	return r.amend(ctx, record, func(d *draft) {
+		for stored := range d.all() {
+			if !stored.isSettledPublication() {
+				continue
+			}
+			next, differs := c.completed(cached, record.Volume, *stored)
+			holder, succeeded := successors[stored.identity()]
+			if succeeded {
+				next = *stored
+				next.Holder = holder
+			}
+			if differs || succeeded {
+				d.remove(*stored)
 				if _, taken := d.find(next); !taken {
 					d.set(next)
 				}
 			}
 		}
 	})
-	if errors.Is(saved.Err, ErrFull) { // its releases must go on
-		return record, nil
-	}
-	return saved.Record, saved.Err
 }
 
 func (c *Claim) isSettledPublication() bool {

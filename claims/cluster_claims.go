@@ -3,7 +3,6 @@ package claims
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/csistate/csistate/claims/internal/caches"
+	"github.com/csistate/csistate/internal/csi"
 )
 
 var errNoCaches = errors.New("the ledger's caches are not filled: Run must be running on every replica")
@@ -19,9 +19,8 @@ var errNoCaches = errors.New("the ledger's caches are not filled: Run must be ru
 // A cluster is a Cluster with the caches that Run keeps.
 type cluster struct {
 	Cluster
-	given    Config // by the driver
-	caches   atomic.Pointer[caches.Caches]
-	adopting sync.Mutex
+	given  Config // by the driver
+	caches atomic.Pointer[caches.Caches]
 }
 
 // start fills the caches until ctx ends, after which the caller must call stopped.
@@ -82,11 +81,25 @@ func (c *cluster) inUse(ctx context.Context, volume string, claim Claim) (bool, 
 			return true, nil
 		}
 	}
-	inUse, err := c.VolumeInUse(ctx, volume, claim)
+	inUse, err := c.inUseOnNode(ctx, volume, claim)
 	if inUse || c.given.InUse == nil {
 		return inUse, err
 	}
 	return c.given.InUse(ctx, volume, claim)
+}
+
+// inUseOnNode is [VolumeInUse], but false if another machine has taken the Node's name, and otherwise true while a
+// VolumeAttachment wants the volume there.
+func (c *cluster) inUseOnNode(ctx context.Context, volume string, claim Claim) (bool, error) {
+	node, replaced, err := c.readMachine(ctx, claim)
+	if err != nil || replaced {
+		return err != nil, err
+	}
+	va, err := c.readAttachment(ctx, volume, claim.Node)
+	if err != nil || va != nil && va.DeletionTimestamp == nil {
+		return true, err
+	}
+	return mayBeMounted(node, csi.UniqueName(c.Driver, volume), claim, time.Now())
 }
 
 // prepareUnpublish is the driver's unpublish, under the node ID that the claim's machine is known to have now.

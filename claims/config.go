@@ -14,9 +14,6 @@ import (
 // it will never succeed. The release then goes on to Config.ControllerUnpublish.
 var ErrNodeGone = errors.New("the node is gone for good")
 
-// A PrepareFunc gets an unpublish ready, and returns the function that sends it.
-type PrepareFunc func(ctx context.Context, volume string, claim Claim) (send func(context.Context) error, err error)
-
 // Config says how to release claims. The functions may be called at the same time for different
 // volumes, and must not change the claim.
 type Config struct {
@@ -26,8 +23,8 @@ type Config struct {
 	// [VolumeAttachmentGone]. With an error, the holder counts as alive.
 	Gone func(ctx context.Context, holder Holder) (bool, error)
 	// InUse reports whether the volume may still be mounted on a claim's node, as it may be after its
-	// holder has gone: see [Cluster.VolumeInUse]. Gone needs it. It is asked before the last claims on a node
-	// are released for holders that are gone. With true or an error they stay.
+	// holder has gone: see [VolumeInUse]. Gone needs it. It is asked before the last claims on a node are
+	// released for holders that are gone. With true or an error they stay.
 	InUse func(ctx context.Context, volume string, claim Claim) (bool, error)
 
 	// NodeUnpublish undoes a claim on its node. ControllerUnpublish detaches the volume from the
@@ -35,11 +32,9 @@ type Config struct {
 	NodeUnpublish       func(ctx context.Context, volume string, claim Claim) error
 	ControllerUnpublish func(ctx context.Context, volume string, claim Claim) error
 
-	// PrepareNodeUnpublish and PrepareControllerUnpublish stand in for those two, for a call that
-	// needs a Secret or another request. Each makes its requests and returns the call, before the
-	// checkpoint that authorizes it. The call may then be skipped.
-	PrepareNodeUnpublish       PrepareFunc
-	PrepareControllerUnpublish PrepareFunc
+	// PrepareControllerUnpublish stands in for ControllerUnpublish, for a call that needs a Secret. It makes its
+	// requests and returns the call, before the checkpoint that authorizes it. The call may then be skipped.
+	PrepareControllerUnpublish func(ctx context.Context, volume string, claim Claim) (func(context.Context) error, error)
 
 	// Timeout is that of each call to the backend, as for a [preconditions.Call], and of each check. For
 	// this package's own checks it leaves out the wait in a rate limiter. Zero means one minute. A call
@@ -64,11 +59,10 @@ func (c *Config) complete() error {
 	c.Timeout = cmp.Or(c.Timeout, time.Minute)
 	c.Workers = cmp.Or(c.Workers, 10)
 	switch {
-	case checkStore(c.Store) != nil:
+	case c.Store == nil:
 		return errors.New("the Config has no Store")
-	case c.NodeUnpublish != nil && c.PrepareNodeUnpublish != nil,
-		c.ControllerUnpublish != nil && c.PrepareControllerUnpublish != nil:
-		return errors.New("the Config has both an unpublish function and its Prepare function")
+	case c.ControllerUnpublish != nil && c.PrepareControllerUnpublish != nil:
+		return errors.New("the Config has both ControllerUnpublish and PrepareControllerUnpublish")
 	case !c.hasUnpublish(Releasing) && !c.hasUnpublish(NodeDetached) && !c.DryRun:
 		return errors.New("the Config needs NodeUnpublish or ControllerUnpublish")
 	case c.Gone != nil && c.InUse == nil:
@@ -92,19 +86,19 @@ func (c *Config) completeForReaping() error {
 // hasUnpublish reports whether the driver has an unpublish that follows a checkpoint.
 func (c *Config) hasUnpublish(checkpoint Checkpoint) bool {
 	if checkpoint == Releasing {
-		return c.NodeUnpublish != nil || c.PrepareNodeUnpublish != nil
+		return c.NodeUnpublish != nil
 	}
 	return c.ControllerUnpublish != nil || c.PrepareControllerUnpublish != nil
 }
 
 // prepareUnpublish returns the unpublish that follows the claim's checkpoint.
 func (c *Config) prepareUnpublish(ctx context.Context, volume string, claim Claim) (func(context.Context) error, error) {
-	prepare, unpublish := c.PrepareNodeUnpublish, c.NodeUnpublish
-	if claim.Checkpoint == NodeDetached {
-		prepare, unpublish = c.PrepareControllerUnpublish, c.ControllerUnpublish
+	unpublish := c.ControllerUnpublish
+	if claim.Checkpoint == Releasing {
+		unpublish = c.NodeUnpublish
 	}
 	if unpublish == nil {
-		return prepare(ctx, volume, claim)
+		return c.PrepareControllerUnpublish(ctx, volume, claim)
 	}
 	return func(ctx context.Context) error { return unpublish(ctx, volume, claim) }, nil
 }

@@ -26,7 +26,7 @@ func ExampleReapOnStart() {
 	report, err := claims.ReapOnStart(ctx, claims.Config{
 		Store: store,
 		Gone:  claims.PodGone(client.CoreV1().Pods),
-		InUse: claims.Cluster{Client: client, Driver: "disk.example.com"}.VolumeInUse,
+		InUse: claims.VolumeInUse(client.CoreV1().Nodes(), "disk.example.com"),
 		ControllerUnpublish: func(_ context.Context, volume string, claim claims.Claim) error {
 			fmt.Println("detach", volume, "from", claim.NodeID)
 			return nil
@@ -40,21 +40,21 @@ func ExampleReapOnStart() {
 
 func ExampleRelease() {
 	ctx := context.Background()
-	store := &claims.MemoryStore{}
+	store, _ := claims.NewConfigMapStore(fakeapi.New().Client().CoreV1().ConfigMaps("csi"), "disk.example.com")
 	job := claims.Holder{Kind: "Job", Name: "backup"}
 	_ = claims.Acquire(ctx, store, "disk-1", claims.Claim{Holder: job, NodeID: "i-1"})
 
-	// The lookup comes before the checkpoint, so that no request delays the call that it authorizes.
+	// The Secret is read before the checkpoint, so that no request delays the call that it authorizes.
 	prepare := func(_ context.Context, volume string, claim claims.Claim) (func(context.Context) error, error) {
-		fmt.Println("look up the address of", claim.NodeID)
+		fmt.Println("read the Secret of", volume)
 		return func(context.Context) error {
-			fmt.Println("unmount", volume)
+			fmt.Println("detach", volume, "from", claim.NodeID)
 			return nil
 		}, nil
 	}
 	cfg := claims.Config{
-		Store:                store,
-		PrepareNodeUnpublish: prepare,
+		Store:                      store,
+		PrepareControllerUnpublish: prepare,
 		Observe: func(o claims.Outcome) {
 			if o.Verdict == claims.Absent {
 				fmt.Println("nothing to release")
@@ -64,8 +64,8 @@ func ExampleRelease() {
 	fmt.Println(claims.Release(ctx, cfg, "disk-1", job))
 	fmt.Println(claims.Release(ctx, cfg, "disk-1", job)) // a retry
 	// Output:
-	// look up the address of i-1
-	// unmount disk-1
+	// read the Secret of disk-1
+	// detach disk-1 from i-1
 	// <nil>
 	// nothing to release
 	// <nil>

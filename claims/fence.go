@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/csistate/csistate/internal/drivererr"
@@ -89,27 +88,13 @@ func (r *releaser) lift(d *draft, c *Claim) {
 // liftExpired returns a record without what has expired. It also stamps a call that it must wait for and that
 // has no stamp, so that the wait ends even if this process does not last that long.
 func (r *releaser) liftExpired(ctx context.Context, record Record) (Record, error) {
-	needsStamp := func(c *Claim) bool {
-		waits := c.isFence() || c.isPending() || c.Checkpoint != Held && r.trigger == watching
-		return waits && c.stamp().written.IsZero()
-	}
-	needsWrite := func(c Claim) bool { return needsStamp(&c) || r.expired(record.Volume, &c) }
-	if r.DryRun || !slices.ContainsFunc(record.Claims, needsWrite) {
-		return record, nil
-	}
-	w := r.open(record.Volume)
-	defer w.Close()
-	w.Suggest(record)
-	saved := w.Update(ctx, r.Timeout, func(d *draft) {
+	return r.amend(ctx, record, func(d *draft) {
 		for c := range d.all() {
-			if needsStamp(c) {
+			waits := c.isFence() || c.isPending() || c.Checkpoint != Held && r.trigger == watching
+			if waits && c.stamp().written.IsZero() {
 				d.set(r.stamp(*c, r.calls.now(), r.calls.of(record.Volume, c, r.Timeout).quiet))
 			}
 			r.lift(d, c)
 		}
 	})
-	if errors.Is(saved.Err, ErrFull) { // its releases must go on
-		return record, nil
-	}
-	return saved.Record, saved.Err
 }

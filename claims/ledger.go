@@ -92,26 +92,11 @@ func NewLedger(cfg Config, schedule Schedule) (*Ledger, error) {
 // a [Cluster] it also keeps the caches that Publish and Unpublish read.
 //
 // RBAC: that of the store, and what Gone and InUse need.
-func (l *Ledger) Run(ctx context.Context) {
-	if l != nil {
-		l.watcher.Run(ctx)
-	}
-}
+func (l *Ledger) Run(ctx context.Context) { l.watcher.Run(ctx) }
 
 // Notify tells [Ledger.Run] that a holder may have stopped, as [Watcher.Notify] does. Without it, that
 // is found by the next sweep.
-func (l *Ledger) Notify(holder Holder) {
-	if l != nil {
-		l.watcher.Notify(holder)
-	}
-}
-
-func (l *Ledger) check() error {
-	if l == nil || l.watcher == nil {
-		return errors.New("the Ledger was not made by NewLedger")
-	}
-	return nil
-}
+func (l *Ledger) Notify(holder Holder) { l.watcher.Notify(holder) }
 
 // serve runs one CSI call, unless this process is serving another for the same volume and node.
 func (l *Ledger) serve(t target, call func(*writer) error) error {

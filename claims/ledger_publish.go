@@ -24,9 +24,6 @@ import (
 //
 // RBAC, with [NewConfigMapStore]: get, create, patch and delete on configmaps.
 func (l *Ledger) Publish(ctx context.Context, p Publication, publish func(context.Context) error) error {
-	if err := l.check(); err != nil {
-		return err
-	}
 	err := p.check()
 	if err == nil && publish == nil {
 		err = fmt.Errorf("%w: the publish function is nil", errInvalid)

@@ -396,7 +396,6 @@ func TestTheLedgerRefusesBadInputBeforeAnyRequest(t *testing.T) {
 	}
 	require.ErrorContains(t, ledger.Unpublish(ctx, "v", "n", nil), "function is nil")
 	require.ErrorContains(t, ledger.Publish(ctx, singleWriterOn("n"), nil), "function is nil")
-	require.ErrorContains(t, new(claims.Ledger).Unpublish(ctx, "v", "n", noUnpublish), "NewLedger")
 	cfg.ControllerUnpublish = nil
 	require.ErrorContains(t, fixture.ErrorOf(claims.NewLedger(cfg, claims.Schedule{})), "no ControllerUnpublish")
 	assert.Empty(t, fixture.Requests(client))

@@ -28,9 +28,6 @@ import (
 //
 // RBAC, with [NewConfigMapStore]: get, create, patch and delete on configmaps.
 func (l *Ledger) Unpublish(ctx context.Context, volume, nodeID string, unpublish func(ctx context.Context, nodeID string) error) error {
-	if err := l.check(); err != nil {
-		return err
-	}
 	err := cmp.Or(checkVolume(volume), checkNodeID(nodeID))
 	switch {
 	case err != nil:

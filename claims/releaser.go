@@ -2,6 +2,7 @@ package claims
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -38,6 +39,23 @@ func newReleaser(cfg Config, t trigger) *releaser {
 }
 
 func (r *releaser) open(volume string) *writer { return r.shared.open(r.Store, volume) }
+
+// amend stores an edit that no release depends on, if it changes the record and there is room.
+func (r *releaser) amend(ctx context.Context, record Record, edit func(*draft)) (Record, error) {
+	trial := &draft{base: record}
+	edit(trial)
+	if r.DryRun || !trial.changed {
+		return record, nil
+	}
+	w := r.open(record.Volume)
+	defer w.Close()
+	w.Suggest(record)
+	saved := w.Update(ctx, r.Timeout, edit)
+	if errors.Is(saved.Err, ErrFull) {
+		return record, nil
+	}
+	return saved.Record, saved.Err
+}
 
 // An item is one claim's way through a release. Its Claim is the stored one, as last seen.
 type item struct {

@@ -1,9 +1,6 @@
 package claims
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 // A Verdict is what became of a claim.
 type Verdict int
@@ -68,9 +65,6 @@ func (r *Report) add(o Outcome) {
 	const maxKept = 1000
 	switch o.Verdict {
 	case Released:
-		if len(r.Released) == cap(r.Released) { // doubling copies far less than append's own steps
-			r.Released = slices.Grow(r.Released, len(r.Released))
-		}
 		r.Released = append(r.Released, o)
 	case Failed:
 		r.Failed = append(r.Failed, o)

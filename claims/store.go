@@ -21,8 +21,8 @@ type Record struct {
 // A Store keeps records. It must be safe for concurrent use, and share no memory with its callers.
 // Package storetest checks an implementation.
 //
-// With this package's stores, all the callers in a process share their requests for a volume, and what they
-// know of its fences. With any other, a wrapper of one of ours too, only the calls of one [Ledger] do.
+// With a store from [NewConfigMapStore], all the callers in a process share their requests for a volume, and what
+// they know of its fences. With any other, or with a wrapper, only the calls of one [Ledger] do.
 type Store interface {
 	// Get reads a volume's record, never from a cache. If none is stored, it returns one with no
 	// version and no claims.
@@ -56,13 +56,6 @@ var (
 	ErrRefused = errors.New("refused")
 )
 
-func checkStore(store Store) error {
-	if store == nil || sharedBy(store) == nil {
-		return errors.New("the store is nil")
-	}
-	return nil
-}
-
 func checkVolume(volume string) error {
 	if volume == "" || !utf8.ValidString(volume) {
 		return fmt.Errorf("the volume ID %q is empty or not valid UTF-8", volume)
@@ -93,9 +86,6 @@ func (r Record) check() error {
 	for _, c := range r.Claims {
 		if err := c.check(); err != nil {
 			return err
-		}
-		if len(r.Claims) == 1 { // the usual case needs no search for duplicates
-			break
 		}
 		if seen[c.identity()] {
 			return fmt.Errorf("%v has two claims on the node %q", c.Holder, c.NodeID)

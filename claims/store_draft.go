@@ -62,7 +62,7 @@ func (d *draft) remove(c Claim) {
 	d.set(c)
 }
 
-// all yields the claims, for reading.
+// all yields the claims, for reading. It leaves out those that the loop adds.
 func (d *draft) all() iter.Seq[*Claim] {
 	d.load()
 	return func(yield func(*Claim) bool) {
@@ -72,14 +72,6 @@ func (d *draft) all() iter.Seq[*Claim] {
 			}
 		}
 	}
-}
-
-// snapshot returns the claims, for a loop that adds some.
-func (d *draft) snapshot() (claims []Claim) {
-	for c := range d.all() {
-		claims = append(claims, *c)
-	}
-	return claims
 }
 
 // on yields the claims on one node, for reading.

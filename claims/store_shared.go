@@ -6,7 +6,7 @@ import (
 	"github.com/csistate/csistate/claims/internal/groupwrite"
 )
 
-// shared is what the callers of one store share in a process. Each of this package's stores has one.
+// shared is what the callers of one store share in a process.
 type shared struct {
 	writers groupwrite.Writers[Record, *draft]
 	calls   callTimes

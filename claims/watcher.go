@@ -64,13 +64,9 @@ func newWatcher(cfg Config, schedule Schedule) (*Watcher, error) {
 // through runtime.HandleErrorWithContext, and each outcome to Config.Observe.
 //
 // Run returns when ctx has ended and its workers have returned. A second Run waits for the first.
-// It returns at once for a Watcher that [NewWatcher] did not make.
 //
 // RBAC: that of the store, and what Gone and InUse need.
 func (w *Watcher) Run(ctx context.Context) {
-	if w == nil || w.releaser == nil {
-		return
-	}
 	select {
 	case w.turn <- struct{}{}:
 		defer func() { <-w.turn }()
@@ -99,9 +95,6 @@ func (w *Watcher) lead(ctx context.Context) {
 // starts. It does not block. It ends the backoff of that holder's claims. Outside a term it does
 // nothing, since the next term's first sweep will find them.
 func (w *Watcher) Notify(holder Holder) {
-	if w == nil {
-		return
-	}
 	if l := w.leader.Load(); l != nil {
 		l.backlog.Notify(holder)
 	}

@@ -6,50 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection"
-
 	"github.com/csistate/csistate/internal/csi"
-	"github.com/csistate/csistate/internal/election"
 )
-
-// An Election names a Lease and the times of its elector. Only Name is required.
-type Election struct {
-	// Name gets a '-' for each character that is not a letter or a digit, as in the upstream sidecars.
-	// external-attacher's is "external-attacher-leader-" and the driver's name.
-	Name string
-	// Namespace defaults to $POD_NAMESPACE, to that of the Pod's service account, and then to "default".
-	Namespace string
-	// These are client-go's. They default to 15, 10 and 5 seconds.
-	LeaseDuration, RenewDeadline, RetryPeriod time.Duration
-	// Identity is the Lease's holderIdentity, changed as Name is. The upstream sidecars use the host name, which
-	// other programs may look for. The default is unique to this process.
-	Identity string
-	// Labels are put on the Lease by the process that holds it.
-	Labels map[string]string
-	// WatchDog, if set, is given the elector, for a liveness probe.
-	WatchDog *leaderelection.HealthzAdaptor
-}
-
-// Elect returns a Term with an elector of its own, for a controller's Run or for [Term.Lead]. The elector
-// is a candidate while any of those is running, and gives the Lease up once the last has finished its
-// work. It has a client of its own, so that a backlog in another's rate limiter cannot delay a renewal.
-//
-// RBAC: get, create and update on leases.
-func Elect(config *rest.Config, e Election) (*Term, error) {
-	if config == nil {
-		return nil, errors.New("elect a leader: the config is nil")
-	}
-	t := &Term{}
-	config = rest.CopyConfig(config)
-	config.Wrap(t.Wrap)
-	campaign, err := election.NewCampaign(config, election.Config(e))
-	if err != nil {
-		return nil, err
-	}
-	t.campaign = campaign
-	return t, nil
-}
 
 // How long Lead waits for an elector's first request, and for each later one.
 const (
@@ -71,8 +29,8 @@ func (t *Term) Lead(ctx context.Context, work func(context.Context)) error {
 		work(ctx)
 		return nil
 	}
-	if t.campaign != nil {
-		defer t.campaign.Join(ctx)()
+	if t.elector != nil {
+		defer t.elector.join(ctx)()
 	}
 	for {
 		number, err := t.next(ctx)

@@ -12,7 +12,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/internal/csi"
-	"github.com/csistate/csistate/internal/election"
 	"github.com/csistate/csistate/internal/stopwatch"
 )
 
@@ -32,7 +31,7 @@ import (
 //
 // The zero value is ready, and it is safe for concurrent use. One Term serves one Lease.
 type Term struct {
-	campaign *election.Campaign // nil unless Elect made the Term
+	elector *elector // nil unless Elect made the Term
 
 	mu       sync.Mutex
 	lease    types.NamespacedName // the first that this process acquired

@@ -23,9 +23,6 @@ import (
 //
 // Other kinds may share that config. If it acquires a second Lease, the term is never held again.
 func (t *Term) Wrap(next http.RoundTripper) http.RoundTripper {
-	if t == nil {
-		return next
-	}
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
 	codecs := serializer.NewCodecFactory(scheme, serializer.WithSerializer(cbor.NewSerializerInfo))

@@ -16,7 +16,7 @@ import (
 // It holds at most one entry for each name, until the cache catches up or [Writes.Forget] is
 // called. After ten seconds an entry no longer counts, since a restore of etcd sends resourceVersions
 // backwards and the cache may never catch up. The zero value is ready, and it is safe for concurrent
-// use. A nil Writes records nothing.
+// use.
 type Writes struct {
 	mu   sync.Mutex
 	last map[types.NamespacedName]write
@@ -29,7 +29,7 @@ type write struct {
 
 // Record notes the server's copy from a write. It ignores nil, which a failed write returns.
 func (w *Writes) Record(written metav1.Object) {
-	if w == nil || object.Check(written) != nil {
+	if object.Check(written) != nil {
 		return
 	}
 	w.mu.Lock()
@@ -44,7 +44,7 @@ func (w *Writes) Record(written metav1.Object) {
 
 // Behind reports whether cached is older than the last recorded write under its name.
 func (w *Writes) Behind(cached metav1.Object) bool {
-	if w == nil || object.IsNil(cached) {
+	if object.IsNil(cached) {
 		return false
 	}
 	w.mu.Lock()
@@ -58,9 +58,6 @@ func (w *Writes) Behind(cached metav1.Object) bool {
 
 // Forget drops the entry for a name. Call it when the cache no longer has the object.
 func (w *Writes) Forget(namespace, name string) {
-	if w == nil {
-		return
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.last, types.NamespacedName{Namespace: namespace, Name: name})

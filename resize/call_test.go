@@ -35,15 +35,13 @@ func bothDue(t *testing.T, name string, test func(*testing.T, *hazards.ResizeRig
 
 // prepareWith makes a Resizer run prepare before each of its calls.
 func prepareWith(r *resize.Resizer, prepare func() error) {
-	r.PrepareExpand = prepared(r.ExpandVolume, prepare)
-	r.ExpandVolume = nil
-	r.PrepareModify = prepared(r.ModifyVolume, prepare)
-	r.ModifyVolume = nil
+	r.PrepareExpand = after(prepare, r.PrepareExpand)
+	r.PrepareModify = after(prepare, r.PrepareModify)
 }
 
-func prepared[F any](call F, prepare func() error) func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (F, error) {
-	return func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (F, error) {
-		return call, prepare()
+func after[F any](first func() error, next hazards.Prepare[F]) hazards.Prepare[F] {
+	return func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (F, error) {
+		return fixture.Must(next(ctx, pvc, pv)), first()
 	}
 }
 

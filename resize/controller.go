@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/csistate/csistate/internal/controller"
 	"github.com/csistate/csistate/internal/csi"
@@ -60,7 +61,7 @@ type Controller struct {
 	// managedFields. They resync only if the factory does. Without it the controller keeps smaller caches.
 	Informers informers.SharedInformerFactory
 	// Events, if set, gets the Events. Without it they go through Client, and share its rate limit.
-	Events EventRecorder
+	Events record.EventRecorder
 	// Observe, if set, gets each result for a PVC of this driver, for metrics and logs. Calls may come at once.
 	Observe func(pvc *corev1.PersistentVolumeClaim, result Result, err error)
 }

@@ -16,9 +16,7 @@ func (r *runner) podInformer() (cache.SharedInformer, error) {
 	if r.Expand == nil || r.IgnorePods {
 		return nil, nil
 	}
-	pods := controller.Cache[corev1.Pod, *corev1.Pod]{
-		SharedIndexInformer: controller.NewTrimmedInformer(r.Client.CoreV1().Pods(""), 0, trimPod),
-	}
+	pods := controller.NewTrimmedCache(r.Client.CoreV1().Pods(""), 0, trimPod)
 	usersOf, err := pods.Index("pvcs", pvcKeys)
 	if err != nil {
 		return nil, err

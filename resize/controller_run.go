@@ -31,17 +31,10 @@ type runner struct {
 func newRunner(c Controller, limits controller.Limits) *runner {
 	c.Resync = cmp.Or(c.Resync, controller.DefaultResync)
 	r := &runner{Controller: c, limits: limits, classesSynced: make(chan struct{})}
-	if c.Informers != nil {
-		r.pvcs.SharedIndexInformer = controller.Shared(c.Informers, &corev1.PersistentVolumeClaim{})
-		r.pvs.SharedIndexInformer = controller.Shared(c.Informers, &corev1.PersistentVolume{})
-	} else {
-		pvcs, pvs := c.Client.CoreV1().PersistentVolumeClaims(""), c.Client.CoreV1().PersistentVolumes()
-		r.pvcs.SharedIndexInformer = controller.NewInformer[corev1.PersistentVolumeClaim](pvcs, c.Resync)
-		r.pvs.SharedIndexInformer = controller.NewInformer[corev1.PersistentVolume](pvs, 0)
-	}
-	classes := c.Client.StorageV1().VolumeAttributesClasses()
-	r.classes.SharedIndexInformer = controller.NewInformer[storagev1.VolumeAttributesClass](classes, 0)
-
+	core := c.Client.CoreV1()
+	r.pvcs = controller.NewCache[corev1.PersistentVolumeClaim](c.Informers, core.PersistentVolumeClaims(""), c.Resync)
+	r.pvs = controller.NewCache[corev1.PersistentVolume](c.Informers, core.PersistentVolumes(), 0)
+	r.classes = controller.NewCache[storagev1.VolumeAttributesClass](nil, c.Client.StorageV1().VolumeAttributesClasses(), 0)
 	r.resizer = Resizer{
 		Driver:        c.Driver,
 		NodeOnly:      c.NodeOnly,

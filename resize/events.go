@@ -4,16 +4,10 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/preconditions"
 )
-
-// An EventRecorder is the part of client-go's record.EventRecorder that a [Resizer] calls. It must not block.
-type EventRecorder interface {
-	Event(object runtime.Object, eventtype, reason, message string)
-}
 
 // The reasons of external-resizer's Events.
 const (

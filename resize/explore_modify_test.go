@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 	"github.com/csistate/csistate/resize"
@@ -43,7 +44,7 @@ func twoClasses(api *fakeapi.Server) (explore.World, error) {
 		ctx context.Context, c kubernetes.Interface, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
 	) error {
 		r := resize.Resizer{
-			Driver: fixture.Driver, Timeout: time.Hour, ModifyVolume: modify,
+			Driver: fixture.Driver, Timeout: time.Hour, PrepareModify: hazards.Prepared(modify),
 			CachedClass: fixture.Cached(ctx, c.StorageV1().VolumeAttributesClasses()),
 		}
 		pvcs := c.CoreV1().PersistentVolumeClaims(fixture.Namespace)

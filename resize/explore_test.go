@@ -103,7 +103,7 @@ func (s *stage) resizer(i, runs int) explore.Actor {
 		nodeStep, err := s.expand(ctx, i, a.Size)
 		return a.Size, nodeStep, err
 	}
-	r := resize.Resizer{Driver: fixture.Driver, Timeout: time.Hour, ExpandVolume: expand}
+	r := resize.Resizer{Driver: fixture.Driver, Timeout: time.Hour, PrepareExpand: hazards.Prepared(expand)}
 	reconcile := func(
 		ctx context.Context, c kubernetes.Interface, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume,
 	) error {

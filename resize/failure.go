@@ -48,25 +48,15 @@ type Failure struct {
 	Err  error
 }
 
-func (f *Failure) Error() string {
-	if f == nil {
-		return "<nil>"
-	}
-	return fmt.Sprintf("%v (%v)", f.Err, f.Kind)
-}
+func (f *Failure) Error() string { return fmt.Sprintf("%v (%v)", f.Err, f.Kind) }
 
-func (f *Failure) Unwrap() error {
-	if f == nil {
-		return nil
-	}
-	return f.Err
-}
+func (f *Failure) Unwrap() error { return f.Err }
 
 // kindOf returns the kind that an error declares, or else the one that its code has.
 func kindOf(err error, byCode func(error) FailureKind) FailureKind {
 	var declared *Failure
 	switch {
-	case !errors.As(err, &declared) || declared == nil:
+	case !errors.As(err, &declared):
 		return byCode(err)
 	case declared.Kind < Final || declared.Kind > InUse:
 		return MayBeRunning

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/object"
@@ -22,28 +22,21 @@ import (
 //  1. Calls [Resizer.ReconcileExpansion] and [Resizer.ReconcileModification] when [NeedsSync] or
 //     [VolumeNeedsSync] says so, when the class that a PVC waits for is created, and again after an error or
 //     [Result.RequeueAfter].
-//  2. Reads Secrets in PrepareExpand or PrepareModify, never in the function that makes the RPC.
-//  3. Sets Term under leader election.
+//  2. Sets Term under leader election.
 //
 // It keeps no state, and its methods may run at the same time, even on one PVC.
 type Resizer struct {
 	// Driver is the driver's name. Other drivers' volumes are ignored.
 	Driver string
 
-	// ExpandVolume calls ControllerExpandVolume, and returns its answer or its error as it is.
-	ExpandVolume ExpandFunc
-	// NodeOnly stands in for ExpandVolume for a driver that expands only on the node.
-	NodeOnly bool
-
-	// ModifyVolume calls ControllerModifyVolume, and returns its error as it is.
-	ModifyVolume ModifyFunc
-	// CachedClass reads a VolumeAttributesClass from a cache. A lister's Get method fits.
-	CachedClass func(name string) (*storagev1.VolumeAttributesClass, error)
-
-	// PrepareExpand and PrepareModify stand in for ExpandVolume and ModifyVolume, for a call that
-	// needs a Secret or another request. Each makes its requests and returns the call, before any write.
+	// PrepareExpand and PrepareModify read any Secret, build the driver's request, and return the function that
+	// sends it. That function makes no API request, returns the driver's error as it is, and may never be called.
 	PrepareExpand func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ExpandFunc, error)
 	PrepareModify func(ctx context.Context, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (ModifyFunc, error)
+	// NodeOnly stands in for PrepareExpand for a driver that expands only on the node.
+	NodeOnly bool
+	// CachedClass reads a VolumeAttributesClass from a cache. A lister's Get method fits.
+	CachedClass func(name string) (*storagev1.VolumeAttributesClass, error)
 
 	// Translate, if set, returns the CSI form of a migrated in-tree PV, and must not change pv. It is called
 	// if Kubernetes has named Driver on the PVC or the PV, and the functions that expand get what it
@@ -58,7 +51,7 @@ type Resizer struct {
 
 	// Events, if set, gets Events on the PVC with external-resizer's reasons: when a call begins, when its
 	// success is recorded, and for each error, even if the call may still be running.
-	Events EventRecorder
+	Events record.EventRecorder
 	// SlowRetry is the wait before an infeasible size or class is tried again. Zero means five minutes.
 	SlowRetry time.Duration
 
@@ -150,9 +143,4 @@ func (a Attempt) forDriver(csiForm *corev1.PersistentVolume) Attempt {
 		a.Volume = csiForm
 	}
 	return a
-}
-
-func exactlyOne(set ...bool) bool {
-	first := slices.Index(set, true)
-	return first >= 0 && !slices.Contains(set[first+1:], true)
 }

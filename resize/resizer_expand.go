@@ -24,8 +24,8 @@ import (
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
 func (r *Resizer) ReconcileExpansion(ctx context.Context, pvcs PVCClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Result, error) {
 	o := operation{Resizer: r, pvcs: pvcs, pvs: pvs, pvc: pvc, pv: pv}
-	if !exactlyOne(o.ExpandVolume != nil, o.NodeOnly, o.PrepareExpand != nil) {
-		return Result{}, errors.New("the Resizer needs either ExpandVolume or NodeOnly, or PrepareExpand alone")
+	if (o.PrepareExpand != nil) == o.NodeOnly {
+		return Result{}, errors.New("the Resizer needs either PrepareExpand or NodeOnly")
 	}
 	if err := o.check(); err != nil {
 		return Result{PVC: o.pvc}, err
@@ -68,16 +68,13 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 		size     resource.Quantity
 		nodeStep bool
 	)
-	expand := o.ExpandVolume
-	if o.NodeOnly {
-		expand = requireNodeExpansion
-	}
+	expand := requireNodeExpansion
 	err := preconditions.Call{
 		Timeout: o.Timeout,
 		Term:    o.Term,
 		Prepare: func(ctx context.Context) (err error) {
 			csiForm, err = o.csiForm()
-			if err == nil && expand == nil {
+			if err == nil && !o.NodeOnly {
 				expand, err = o.PrepareExpand(ctx, o.pvc, csiForm)
 			}
 			return csi.Prepared(expand != nil, err)
@@ -125,8 +122,6 @@ func (o operation) announceExpansion(pvc *corev1.PersistentVolumeClaim) {
 }
 
 // requireNodeExpansion stands in for ControllerExpandVolume for a driver that expands only on the node.
-//
-//nolint:unparam // it is an ExpandFunc
 func requireNodeExpansion(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) {
 	return a.Size, true, nil
 }

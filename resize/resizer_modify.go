@@ -21,8 +21,8 @@ import (
 // RBAC: as for ReconcileExpansion.
 func (r *Resizer) ReconcileModification(ctx context.Context, pvcs PVCClient, pvs VolumeClient, pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (Result, error) {
 	o := operation{Resizer: r, pvcs: pvcs, pvs: pvs, pvc: pvc, pv: pv}
-	if !exactlyOne(o.ModifyVolume != nil, o.PrepareModify != nil) || o.CachedClass == nil {
-		return Result{}, errors.New("the Resizer needs ModifyVolume and CachedClass, or PrepareModify and CachedClass")
+	if o.PrepareModify == nil || o.CachedClass == nil {
+		return Result{}, errors.New("the Resizer needs PrepareModify and CachedClass")
 	}
 	if err := o.check(); err != nil {
 		return Result{PVC: o.pvc}, err
@@ -66,15 +66,15 @@ func (o operation) planAndModify(ctx context.Context) (Result, error) {
 }
 
 func (o operation) attemptModification(ctx context.Context, plan Plan, parameters map[string]string) (Result, error) {
-	var attempt Attempt
-	modify := o.ModifyVolume
+	var (
+		attempt Attempt
+		modify  ModifyFunc
+	)
 	err := preconditions.Call{
 		Timeout: o.Timeout,
 		Term:    o.Term,
 		Prepare: func(ctx context.Context) (err error) {
-			if modify == nil {
-				modify, err = o.PrepareModify(ctx, o.pvc, o.pv)
-			}
+			modify, err = o.PrepareModify(ctx, o.pvc, o.pv)
 			return csi.Prepared(modify != nil, err)
 		},
 		Authorize: func(ctx context.Context) (err error) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/record"
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/testing/fixture"
@@ -24,6 +25,7 @@ import (
 
 // A fork reconciles a rig's PVC, and keeps the Events.
 type fork struct {
+	record.EventRecorder // only Event is called
 	*hazards.ResizeRig
 	events []string
 }
@@ -231,10 +233,11 @@ func TestAMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 		assert.Contains(t, f.taken()[0], "no zone")
 
 		f.Resizer.Translate = gceDisks{}.Translate
-		f.Resizer.ExpandVolume = func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
+		expand := func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
 			f.Calls = append(f.Calls, a.Volume.Spec.CSI.VolumeHandle)
 			return a.Size, false, nil
 		}
+		f.Resizer.PrepareExpand = hazards.Prepared(expand)
 		assert.Equal(t, done, f.expand())
 		assert.Nil(t, f.PV().Spec.CSI)
 

@@ -153,8 +153,7 @@ func TestALongErrorIsShortened(t *testing.T) {
 
 func TestADriverThatExpandsOnlyOnTheNode(t *testing.T) {
 	r, _ := rig(t)
-	r.Resizer.ExpandVolume = nil
-	r.Resizer.NodeOnly = true
+	r.NodeOnly()
 	r.Request("9Gi")
 	require.NoError(t, r.Expand())
 	require.Error(t, r.OnNode(fixture.StatusError(drivererr.OutOfRange)))
@@ -244,7 +243,7 @@ func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 	_, _, err := resize.FailExpansion(ctx, pvcs, notBegun, nil)
 	require.ErrorContains(t, err, "the error is nil")
 	_, err = new(resize.Resizer).ReconcileExpansion(ctx, pvcs, pvs, r.PVC(), r.PV())
-	require.ErrorContains(t, err, "either ExpandVolume or")
+	require.ErrorContains(t, err, "either PrepareExpand or")
 	_, err = r.Resizer.ReconcileExpansion(ctx, pvcs, pvs, r.PVC(), nil)
 	require.ErrorContains(t, err, "PersistentVolume is nil")
 	_, err = resize.FinishNodeExpansion(ctx, pvcs, resize.Attempt{})

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 )
@@ -26,7 +27,7 @@ import (
 // pageSize is how many objects of a list are in memory in decoded form at once.
 const pageSize = 1000
 
-// A Cache reads an informer of one kind: a caller's, or one from [NewInformer]. Its objects must not be changed.
+// A Cache reads an informer of one kind: a caller's, or one that stores each object as protobuf. Its objects must not be changed.
 type Cache[T any, P Kind[T]] struct{ cache.SharedIndexInformer }
 
 type listWatcher[L list] interface {
@@ -39,18 +40,20 @@ type list interface {
 	metav1.ListInterface
 }
 
-// NewInformer returns an informer for a [Cache], which stores each object as protobuf and without its
-// managedFields.
-func NewInformer[T any, P Kind[T], L list](client listWatcher[L], resync time.Duration) cache.SharedIndexInformer {
-	return NewTrimmedInformer(client, resync, func(obj P) P {
+// NewCache returns the factory's informer of a kind or, if factory is nil, one of its own that drops managedFields.
+func NewCache[T any, P Kind[T], L list](factory informers.SharedInformerFactory, client listWatcher[L], resync time.Duration) Cache[T, P] {
+	if factory != nil {
+		return Cache[T, P]{shared(factory, P(new(T)))}
+	}
+	return NewTrimmedCache(client, resync, func(obj P) P {
 		obj.SetManagedFields(nil)
 		return obj
 	})
 }
 
-// NewTrimmedInformer is NewInformer for what trim keeps of each object, which must include its namespace, name
-// and resourceVersion.
-func NewTrimmedInformer[T any, P Kind[T], L list](client listWatcher[L], resync time.Duration, trim func(P) P) cache.SharedIndexInformer {
+// NewTrimmedCache returns a cache of what trim keeps of each object, which must include its namespace, name and
+// resourceVersion.
+func NewTrimmedCache[T any, P Kind[T], L list](client listWatcher[L], resync time.Duration, trim func(P) P) Cache[T, P] {
 	store := func(obj runtime.Object) (*encoded, error) {
 		if e, ok := obj.(*encoded); ok { // the transform also gets the items of listEncoded
 			return e, nil
@@ -68,7 +71,7 @@ func NewTrimmedInformer[T any, P Kind[T], L list](client listWatcher[L], resync 
 	_ = informer.SetTransform(func(obj any) (any, error) { // it fails only once the informer has started
 		return store(obj.(runtime.Object))
 	})
-	return informer
+	return Cache[T, P]{informer}
 }
 
 // listEncoded encodes each page before it asks for the next. An informer's own list is decoded whole before

@@ -26,9 +26,7 @@ func TestACacheFollowsTheServer(t *testing.T) {
 		require.NoError(t, server.Add(va))
 	}
 	client := apiserver.NewClient(server).StorageV1().VolumeAttachments()
-	vas := Cache[storagev1.VolumeAttachment, *storagev1.VolumeAttachment]{
-		NewInformer[storagev1.VolumeAttachment](client, 0),
-	}
+	vas := NewCache[storagev1.VolumeAttachment](nil, client, 0)
 	nodeOf := func(va *storagev1.VolumeAttachment) []string { return []string{va.Spec.NodeName} }
 	onNode, err := vas.Index("node", nodeOf)
 	require.NoError(t, err)

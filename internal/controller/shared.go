@@ -16,7 +16,7 @@ import (
 )
 
 // CheckFactory refuses a factory that may filter its informers, and accepts nil. A controller needs every object,
-// and an informer that [Shared] adds would show them all to the factory's other users too.
+// and an informer that [NewCache] adds would show them all to the factory's other users too.
 func CheckFactory(factory informers.SharedInformerFactory) error {
 	// A factory has no getter for its options, but hands them to each of its groups.
 	if factory == nil || reflect.DeepEqual(factory.Core(), core.New(factory, metav1.NamespaceAll, nil)) {
@@ -25,8 +25,8 @@ func CheckFactory(factory informers.SharedInformerFactory) error {
 	return errors.New("its Informers must be client-go's own factory, with no namespace and no list options")
 }
 
-// Shared returns a factory's informer of a kind. If the factory has none yet, it gets a [NewPlainInformer].
-func Shared(factory informers.SharedInformerFactory, kind runtime.Object) cache.SharedIndexInformer {
+// shared returns a factory's informer of a kind. If the factory has none yet, it gets a [NewPlainInformer].
+func shared(factory informers.SharedInformerFactory, kind runtime.Object) cache.SharedIndexInformer {
 	return factory.InformerFor(kind, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
 		forListers := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 		return NewPlainInformer(client, kind, resync, forListers)

@@ -58,9 +58,6 @@ type Failure struct {
 }
 
 func (f *Failure) Error() string {
-	if f == nil {
-		return "<nil>"
-	}
 	var b strings.Builder
 	fmt.Fprintf(&b, "%v\n", f.Err)
 	for i, line := range f.Trace {
@@ -70,9 +67,4 @@ func (f *Failure) Error() string {
 	return b.String()
 }
 
-func (f *Failure) Unwrap() error {
-	if f == nil {
-		return nil
-	}
-	return f.Err
-}
+func (f *Failure) Unwrap() error { return f.Err }

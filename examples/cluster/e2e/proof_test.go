@@ -40,7 +40,7 @@ func TestAProxysNotFoundReleasesNothing(t *testing.T) {
 	pod := fixture.Pod(p.admin, "alive", "node")
 	holder := claims.Holder{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 	cfg := claims.Config{
-		Store:               &claims.MemoryStore{},
+		Store:               fixture.Must(claims.NewConfigMapStore(p.admin.CoreV1().ConfigMaps("default"), "proxy")),
 		Gone:                claims.PodGone(proxied.CoreV1().Pods),
 		InUse:               unmounted,
 		ControllerUnpublish: noUnpublish,

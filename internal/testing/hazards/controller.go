@@ -27,7 +27,6 @@ func Controller(t *testing.T, c Cluster) {
 		fails(t, r.Try(r.Attacher()), saying("down"))
 		fails(t, r.attach(noWait), saying("the backend is down"))
 		fails(t, r.attachTo(noWait, "another-node"), wrapping(attach.ErrInUse))
-		ok(t, fixture.ErrorOf(r.tracker.Report(t.Context(), nodes, r.Volume)))
 		shows(t, "the state", r.tracker.State(r.at), "uncertain")
 		shows(t, "listed", r.listed(), "false")
 

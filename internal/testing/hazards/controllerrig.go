@@ -42,15 +42,23 @@ type controllerRig struct {
 func newControllerRig(t *testing.T, c Cluster) *controllerRig {
 	r := &controllerRig{
 		AttachRig: NewAttachRig(t, Cluster{Admin: c.Admin, Subject: c.Admin}),
-		tracker:   fixture.Must(attach.NewTracker(fixture.Driver)),
 		vas:       c.Subject.StorageV1().VolumeAttachments(),
 		nodes:     c.Subject.CoreV1().Nodes(),
 	}
 	r.at = attach.Attachment{Handle: r.Volume, Node: r.Volume}
+	r.restart()
 	r.Sync(r.Attacher())
 	ok(t, r.attach(r.vas))
 	shows(t, "listed after the attach", r.listed(), "true")
 	return r
+}
+
+// restart loads the Tracker, as a new leader does.
+func (r *controllerRig) restart() {
+	pvs := r.Admin.CoreV1().PersistentVolumes()
+	tracker, _, err := attach.LoadTracker(r.T.Context(), r.vas, pvs, r.nodes, fixture.Driver)
+	fixture.Check(err)
+	r.tracker = tracker
 }
 
 func (r *controllerRig) pv() *corev1.PersistentVolume { return fixture.Get(r.PVs, r.Volume) }

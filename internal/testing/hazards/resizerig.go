@@ -51,7 +51,7 @@ func NewResizeRig(t *testing.T, c Cluster) *ResizeRig {
 		Timeout:     time.Minute,
 		SlowRetry:   time.Nanosecond, // so that the next step may be the retry
 		CachedClass: fixture.Live(t.Context(), c.Admin.StorageV1().VolumeAttributesClasses()),
-		ExpandVolume: func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
+		PrepareExpand: Prepared(func(_ context.Context, a resize.Attempt) (resource.Quantity, bool, error) {
 			// The response is chosen before DuringCall, which may set up another call.
 			nodeExpansionRequired := r.NodeStep
 			err := r.Err
@@ -62,20 +62,30 @@ func NewResizeRig(t *testing.T, c Cluster) *ResizeRig {
 			r.Calls = append(r.Calls, a.Size.String())
 			once(&r.DuringCall)
 			return size, nodeExpansionRequired, err
-		},
-		ModifyVolume: func(_ context.Context, _ resize.Attempt, parameters map[string]string) error {
+		}),
+		PrepareModify: Prepared(func(_ context.Context, _ resize.Attempt, parameters map[string]string) error {
 			err := r.Err
 			r.Calls = append(r.Calls, parameters["tier"])
 			once(&r.DuringCall)
 			return err
-		},
+		}),
 	}
 	return r
 }
 
+// A Prepare is a Resizer's PrepareExpand or PrepareModify.
+type Prepare[F any] = func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (F, error)
+
+// Prepared returns the Prepare of a call that needs no Secret.
+func Prepared[F any](call F) Prepare[F] {
+	return func(context.Context, *corev1.PersistentVolumeClaim, *corev1.PersistentVolume) (F, error) {
+		return call, nil
+	}
+}
+
 // NodeOnly makes the driver one that has no ControllerExpandVolume.
 func (r *ResizeRig) NodeOnly() {
-	r.Resizer.ExpandVolume = nil
+	r.Resizer.PrepareExpand = nil
 	r.Resizer.NodeOnly = true
 }
 

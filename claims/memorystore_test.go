@@ -1,7 +1,6 @@
 package claims
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -11,7 +10,7 @@ import (
 	"sync"
 )
 
-// MemoryStore is a [Store] that lasts as long as the process. The zero value is empty and ready.
+// MemoryStore is a [Store] for tests that need no API server. The zero value is empty and ready.
 type MemoryStore struct {
 	mu       sync.Mutex
 	records  map[string]Record
@@ -20,12 +19,7 @@ type MemoryStore struct {
 	shared   shared
 }
 
-func (s *MemoryStore) share() *shared {
-	if s == nil {
-		return nil
-	}
-	return &s.shared
-}
+func (s *MemoryStore) share() *shared { return &s.shared }
 
 type memoryWatch struct {
 	changed map[string]bool
@@ -34,7 +28,7 @@ type memoryWatch struct {
 
 // Get implements [Store].
 func (s *MemoryStore) Get(ctx context.Context, volume string) (Record, error) {
-	if err := cmp.Or(checkStore(s), checkVolume(volume)); err != nil {
+	if err := checkVolume(volume); err != nil {
 		return Record{}, err
 	}
 	s.mu.Lock()
@@ -45,7 +39,7 @@ func (s *MemoryStore) Get(ctx context.Context, volume string) (Record, error) {
 
 // Put implements [Store].
 func (s *MemoryStore) Put(ctx context.Context, r Record) (string, error) {
-	if err := cmp.Or(checkStore(s), r.check()); err != nil {
+	if err := r.check(); err != nil {
 		return "", err
 	}
 	if err := ctx.Err(); err != nil {
@@ -81,10 +75,6 @@ func (s *MemoryStore) Put(ctx context.Context, r Record) (string, error) {
 // List implements [Store]. It yields in order of volume.
 func (s *MemoryStore) List(ctx context.Context) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		if err := checkStore(s); err != nil {
-			yield(Record{}, err)
-			return
-		}
 		s.mu.Lock()
 		volumes := slices.AppendSeq(make([]string, 0, len(s.records)), maps.Keys(s.records))
 		s.mu.Unlock()
@@ -104,9 +94,6 @@ func (s *MemoryStore) List(ctx context.Context) iter.Seq2[Record, error] {
 
 // Watch implements [Store].
 func (s *MemoryStore) Watch(ctx context.Context) (iter.Seq[string], error) {
-	if err := checkStore(s); err != nil {
-		return nil, err
-	}
 	w := &memoryWatch{changed: map[string]bool{}, wake: make(chan struct{}, 1)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
