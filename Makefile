@@ -71,7 +71,7 @@ replicas:
 	@$(call e2e,$(NEWEST),-v -run=TwoReplicas -ledger.cycles=200)
 
 mutants:
-	@$(call on,$(NEWEST)) go run ./internal/testing/mutants $(MUTANTS)
+	go run ./internal/testing/mutants $(MUTANTS)
 
 fuzz:
 	go test -run='^$$' -fuzz=FuzzRecord -fuzztime=30s ./claims

@@ -63,8 +63,8 @@ type Attacher struct {
 	// FollowUps is as for a [Controller].
 	FollowUps []time.Duration
 
-	memories memories
-	floor    floor
+	memories     memories
+	firstVersion firstVersion
 }
 
 // AttacherClient is the part of a VolumeAttachment client that needs the RBAC verbs get, list and patch.
@@ -73,7 +73,7 @@ type AttacherClient interface {
 	preconditions.Lister[*storagev1.VolumeAttachmentList]
 }
 
-// A PublishFunc sends ControllerPublishVolume, and returns the reply's publish_context.
+// A PublishFunc sends ControllerPublishVolume, and returns the response's publish_context.
 type PublishFunc = func(ctx context.Context) (metadata map[string]string, err error)
 
 // An UnpublishFunc sends ControllerUnpublishVolume.

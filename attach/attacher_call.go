@@ -15,8 +15,8 @@ import (
 type stage int
 
 const (
-	// withheld is a call that a conflict, a deadline or the term stopped. The object gets no error.
-	withheld stage = iota
+	// notSent is a call that a conflict, a deadline or the term stopped. The object gets no error.
+	notSent stage = iota
 	// unprepared is a call that cannot be made as things are, such as for a missing Secret.
 	unprepared
 	// unauthorized is a call whose authorizing request failed for another reason than a conflict.
@@ -66,7 +66,7 @@ func (s *syncer) call(ctx context.Context, p plan.Plan, action Action, call prec
 			return step.Err
 		},
 	}.Do(ctx)
-	if o.reached == withheld && errors.Is(o.err, csi.ErrNoElector) { // no wait will help, so the object shows it
+	if o.reached == notSent && errors.Is(o.err, csi.ErrNoElector) { // no wait will help, so the object shows it
 		o.reached = unprepared
 	}
 	o.Ended = time.Now()

@@ -43,7 +43,7 @@ type entry struct {
 	cached    bool // whether the cache had the object at the last sync
 	deletions []deletion
 	handle    string
-	shown     shown
+	summary   summary
 }
 
 // A deletion is a delete event that waits for its sync.
@@ -58,8 +58,8 @@ func (d deletion) expired(now time.Time) bool {
 	return !d.missedAt.IsZero() && now.Sub(d.missedAt) > 10*time.Minute
 }
 
-// shown is what the syncs of a volume's other VolumeAttachments see of an entry.
-type shown struct {
+// A summary is what the syncs of a volume's other VolumeAttachments see of an entry.
+type summary struct {
 	object        plan.Object
 	pv            string
 	lateUnpublish time.Time
@@ -104,7 +104,7 @@ func (ms *memories) putBack(e *entry, cached bool, now time.Time) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	e.taken, e.cached = false, cached
-	e.shown.sending = nil
+	e.summary.sending = nil
 	ms.prune(e, now)
 	ms.sweep(now)
 }
@@ -181,14 +181,14 @@ func (ms *memories) index(e *entry, handle string) {
 	e.handle = handle
 }
 
-// show tells the other syncs what e's has learnt, and that its call is over.
-func (ms *memories) show(e *entry) {
+// share tells the other syncs what e's has learnt, and that its call is over.
+func (ms *memories) share(e *entry) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if e.source != nil {
 		ms.index(e, e.source.VolumeHandle)
 	}
-	e.shown = shown{object: e.memory.Last(), pv: e.pv, lateUnpublish: e.memory.LateUnpublish()}
+	e.summary = summary{object: e.memory.Last(), pv: e.pv, lateUnpublish: e.memory.LateUnpublish()}
 }
 
 // othersOf sums up what the other entries of e's volume show.
@@ -197,22 +197,22 @@ func (ms *memories) othersOf(e *entry) (others plan.Others) {
 	defer ms.mu.Unlock()
 	for _, other := range ms.byHandle[e.handle] {
 		if other != e {
-			others.Add(other.shown.object, other.shown.lateUnpublish)
+			others.Add(other.summary.object, other.summary.lateUnpublish)
 		}
 	}
 	return others
 }
 
-// begin reports whether e's call may be sent. If so, it blocks the calls that clash with it until the next show.
+// begin reports whether e's call may be sent. If so, it blocks the calls that clash with it until the next share.
 func (ms *memories) begin(e *entry, call plan.Step) bool {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	for _, other := range ms.byHandle[e.handle] {
-		if other != e && plan.Clash(call, other.shown.object, other.shown.sending) {
+		if other != e && plan.Clash(call, other.summary.object, other.summary.sending) {
 			return false
 		}
 	}
-	e.shown.sending = &call
+	e.summary.sending = &call
 	return true
 }
 
@@ -220,6 +220,6 @@ func (ms *memories) begin(e *entry, call plan.Step) bool {
 func (ms *memories) needs(handle, pv string) bool {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	needsIt := func(e *entry) bool { return e.shown.pv == pv && e.shown.object.Finalizer }
+	needsIt := func(e *entry) bool { return e.summary.pv == pv && e.summary.object.Finalizer }
 	return slices.ContainsFunc(ms.byHandle[handle], needsIt)
 }

@@ -32,7 +32,7 @@ func (s *syncer) publish(ctx context.Context, p plan.Plan) error {
 	})
 	s.entry.memory.Published(p, o.Call, s.a.memories.othersOf(s.entry), s.a.followUps())
 	switch {
-	case o.reached == withheld, p.FollowUp && o.Failed: // after a follow-up the volume is most likely still attached
+	case o.reached == notSent, p.FollowUp && o.Failed: // after a follow-up the volume is most likely still attached
 		return o.err
 	case o.Failed:
 		return s.recordError(ctx, o.err)
@@ -64,7 +64,7 @@ func (s *syncer) authorizePublish(ctx context.Context, p plan.Plan) error {
 		return err
 	}
 	if begun.ResourceVersion != s.va.ResourceVersion { // an unchanged one may be from before this term
-		s.a.floor.set(term, begun.ResourceVersion)
+		s.a.firstVersion.set(term, begun.ResourceVersion)
 	}
 	recorded := recordedNodeIDs(begun)
 	s.giveUp(slices.DeleteFunc(earlier, func(id string) bool { return slices.Contains(recorded, id) }))

@@ -34,7 +34,7 @@ func (a *Attacher) cached(name string) (*storagev1.VolumeAttachment, error) {
 func (s *syncer) deleted(d deletion, now time.Time) {
 	e, va := s.entry, d.va
 	event := plan.Event{Object: summarize(va), Missed: !d.missedAt.IsZero()}
-	event.Overtaken = object.Newer(e.version, va.ResourceVersion)
+	event.Reordered = object.Newer(e.version, va.ResourceVersion)
 	// A delete has a resourceVersion of its own, so one that was observed before marks a copy from a cache.
 	fromACache := va.ResourceVersion == e.version
 	if fromACache || d.expired(now) {
@@ -42,7 +42,7 @@ func (s *syncer) deleted(d deletion, now time.Time) {
 	}
 	e.copy = va
 	term, _ := s.a.Term.Current()
-	event.Unshared = s.a.Term == nil || object.Newer(va.ResourceVersion, s.a.floor.of(term))
+	event.Unshared = s.a.Term == nil || object.Newer(va.ResourceVersion, s.a.firstVersion.of(term))
 	s.report(e.memory.Deleted(event, term, now))
 }
 
@@ -74,18 +74,18 @@ func (s *syncer) refresh(ctx context.Context) error {
 	return nil
 }
 
-// live makes one request. Until the term has a floor, that is a list of the one name: a list's
+// live makes one request. Until the term has a first version, that is a list of the one name: a list's
 // resourceVersion is the server's present one, while an object's may be from long before the term.
 func (a *Attacher) live(ctx context.Context, name string) (*storagev1.VolumeAttachment, error) {
 	term, _ := a.Term.Current()
-	if term == 0 || a.floor.of(term) != "" {
+	if term == 0 || a.firstVersion.of(term) != "" {
 		return liveAttachment(ctx, a.Attachments, name)
 	}
 	list, err := a.Attachments.List(ctx, only(name))
 	if err != nil {
 		return nil, fmt.Errorf("read VolumeAttachment %q: %w", name, object.Unrelated(err))
 	}
-	a.floor.set(term, list.ResourceVersion)
+	a.firstVersion.set(term, list.ResourceVersion)
 	return named(list, name), nil
 }
 
@@ -94,24 +94,24 @@ func (a *Attacher) live(ctx context.Context, name string) (*storagev1.VolumeAtta
 //  1. It was written during this term, so only this process could have published a successor since, and this
 //     process would have seen it.
 //  2. Its deletion reached the cache during this term. A restore of etcd, which ends a term, may have undone
-//     an earlier one, whose resourceVersion can then be above the floor.
+//     an earlier one, whose resourceVersion can then be above the term's first.
 func (s *syncer) needsNoRead() bool {
 	term, _ := s.a.Term.Current()
 	terminating := s.va != nil && !wanted(s.va) && hasFinalizer(s.va)
 	return terminating && !s.entry.memory.Ended(s.va.UID) &&
-		object.Newer(s.va.ResourceVersion, s.a.floor.of(term)) && s.entry.wantedIn == term
+		object.Newer(s.va.ResourceVersion, s.a.firstVersion.of(term)) && s.entry.wantedIn == term
 }
 
-// A floor is a resourceVersion that the server had reached during a term. An object with a newer one was
-// written in that term.
-type floor struct {
+// A firstVersion is the first resourceVersion that the server was seen to have during a term. An object with a
+// newer one was written in that term.
+type firstVersion struct {
 	mu      sync.Mutex
 	term    uint64
 	version string
 }
 
 // set takes the first version of each term. The request that gave it was sent during that term.
-func (f *floor) set(term uint64, version string) {
+func (f *firstVersion) set(term uint64, version string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if term > f.term {
@@ -119,8 +119,8 @@ func (f *floor) set(term uint64, version string) {
 	}
 }
 
-// of returns the floor of a term, or "" if it has none yet.
-func (f *floor) of(term uint64) string {
+// of returns the version of a term, or "" if it has none yet.
+func (f *firstVersion) of(term uint64) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if term != f.term {

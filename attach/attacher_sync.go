@@ -155,7 +155,7 @@ func (s *syncer) observe(va *storagev1.VolumeAttachment) {
 	}
 	term, _ := s.a.Term.Current()
 	s.report(e.memory.Observe(summarize(va), term, time.Now()))
-	s.a.memories.show(e)
+	s.a.memories.share(e)
 }
 
 // lookUp reads an object's volume and node from the caches.
@@ -177,7 +177,7 @@ func (s *syncer) lookUp(va *storagev1.VolumeAttachment) {
 	}
 }
 
-// wrote notes the reply to a write. If the object has moved on, it reads the one that has the name.
+// wrote notes the response to a write. If the object has moved on, it reads the one that has the name.
 func (s *syncer) wrote(ctx context.Context, va *storagev1.VolumeAttachment, err error) error {
 	switch {
 	case movedOn(err):
@@ -206,10 +206,10 @@ func (s *syncer) markAttached(ctx context.Context, metadata map[string]string) e
 }
 
 func (s *syncer) markDetached(ctx context.Context, later []string) error {
-	// The memory comes first. The reply that removes the last finalizer keeps the old resourceVersion, or
+	// The memory comes first. The response that removes the last finalizer keeps the old resourceVersion, or
 	// may be lost, so nothing else tells that the cached copy is out of date.
 	s.entry.memory.Detached(later, time.Now())
-	s.a.memories.show(s.entry)
+	s.a.memories.share(s.entry)
 	s.done.Detach, s.done.Err = true, nil
 	va, err := FinishDetach(ctx, s.a.Attachments, s.va)
 	switch {

@@ -15,7 +15,7 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// giveWayInterval is how often a leftover unpublish looks for a VolumeAttachment that waits behind it.
+// giveWayInterval is how often a leftover unpublish checks for a VolumeAttachment that waits behind it.
 const giveWayInterval = 5 * time.Second
 
 var errPlanChanged = fmt.Errorf("%w: the live object asks for something else", preconditions.ErrSuperseded)
@@ -35,15 +35,15 @@ func (s *syncer) unpublish(ctx context.Context, p plan.Plan) error {
 	})
 	cutShort := stopwatch.Ended(bounded) != nil && stopwatch.Ended(ctx) == nil
 	switch {
-	case o.reached == withheld && errors.Is(o.err, errPlanChanged):
+	case o.reached == notSent && errors.Is(o.err, errPlanChanged):
 		return nil
-	case o.reached == withheld && !cutShort:
+	case o.reached == notSent && !cutShort:
 		return o.err
 	case o.reached != unauthorized: // an API server that is down uses up no tries
 		s.entry.memory.Unpublished(p, o.Call, s.a.followUps())
 	}
 	s.done.Unpublished[p.NodeID] = o.err
-	s.a.memories.show(s.entry)
+	s.a.memories.share(s.entry)
 	return nil
 }
 
@@ -71,9 +71,9 @@ func (s *syncer) bound(ctx context.Context, p plan.Plan) (_ context.Context, rel
 	} else {
 		ctx, cancel = context.WithCancel(ctx)
 	}
-	var looking sync.WaitGroup
+	var polling sync.WaitGroup
 	if p.Leftover {
-		looking.Go(func() {
+		polling.Go(func() {
 			defer cancel()
 			_ = wait.PollUntilContextCancel(ctx, giveWayInterval, false, func(context.Context) (bool, error) {
 				return s.a.wantedElsewhere(s.entry.name, p.NodeID), nil
@@ -82,7 +82,7 @@ func (s *syncer) bound(ctx context.Context, p plan.Plan) (_ context.Context, rel
 	}
 	return ctx, func() {
 		cancel()
-		looking.Wait()
+		polling.Wait()
 	}
 }
 

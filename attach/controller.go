@@ -24,8 +24,8 @@ type Controller struct {
 	Driver string
 	Client kubernetes.Interface
 
-	// Set one of these: a Term, such as from [preconditions.Elect], or your word that no other attacher
-	// of this driver is running.
+	// Set one of these: a Term, such as from [preconditions.Elect], or SingleReplica if no other attacher
+	// of this driver can be running.
 	Term          *preconditions.Term
 	SingleReplica bool
 

@@ -24,8 +24,8 @@ const (
 // A placement is a volume on a node ID.
 type placement struct{ handle, nodeID string }
 
-// A dispute is a VolumeAttachment that a list disagrees with.
-type dispute struct {
+// A mismatch is a VolumeAttachment that a list disagrees with.
+type mismatch struct {
 	uid types.UID
 	// elsewhere says that its volume is listed on another node, and can be on only one.
 	elsewhere bool
@@ -34,12 +34,12 @@ type dispute struct {
 // disagreements counts how many lists in a row have disagreed with each VolumeAttachment, and have had each
 // placement that none records.
 type disagreements struct {
-	attachments map[dispute]int
-	strays      map[placement]stray
+	attachments map[mismatch]int
+	unrecorded  map[placement]unrecordedVolume
 }
 
 // compareUntil compares the VolumeAttachments with ListVolumes until ctx ends. One list proves nothing: a
-// paged one can skip a volume, and any can be overtaken by a call. So a new disagreement soon gets a second.
+// paged one can skip a volume, and a call can end during any. So a new disagreement soon gets a second.
 func (l *leader) compareUntil(ctx context.Context) {
 	var counts disagreements
 	wait := firstListAfter
@@ -71,7 +71,7 @@ func (l *leader) compare(ctx context.Context, counts *disagreements) (fresh bool
 		return false
 	}
 
-	attachments := map[dispute]int{}
+	attachments := map[mismatch]int{}
 	nodeNames := sync.OnceValue(l.nodeNames)
 	recorded := sets.New[placement]()
 	for va := range vas { // one at a time, so that they are never all in memory
@@ -87,7 +87,7 @@ func (l *leader) compare(ctx context.Context, counts *disagreements) (fresh bool
 		if !disagrees || takenOver {
 			continue
 		}
-		d := dispute{uid: va.UID}
+		d := mismatch{uid: va.UID}
 		for _, id := range published[handle] {
 			if node, known := nodeNames()[id]; known && node != va.Spec.NodeName {
 				d.elsewhere = repair.publish && !l.isMultiNode(va)
@@ -103,7 +103,7 @@ func (l *leader) compare(ctx context.Context, counts *disagreements) (fresh bool
 		}
 	}
 	counts.attachments = attachments
-	counts.strays = l.findStrays(ctx, published, recorded, counts.strays)
+	counts.unrecorded = l.findUnrecorded(ctx, published, recorded, counts.unrecorded)
 	return fresh
 }
 
@@ -132,7 +132,7 @@ func isDue(lists int) bool {
 
 // disagree acts on the latest of some lists in a row that disagree with va. It reports from the second repair on.
 // It does not repair a volume that is elsewhere, as after a restore of etcd: that would put it on two nodes.
-func (l *leader) disagree(ctx context.Context, va *storagev1.VolumeAttachment, d dispute, repair force, listed []string, lists int) {
+func (l *leader) disagree(ctx context.Context, va *storagev1.VolumeAttachment, d mismatch, repair force, listed []string, lists int) {
 	if !isDue(lists) {
 		return
 	}

@@ -60,7 +60,7 @@ func (r *runner) warnOfLeftovers(ctx context.Context, va *storagev1.VolumeAttach
 	r.warn(ctx, r.volumeOf(volumeName(va)), reasonLeftAttached, fmt.Errorf(text, va.Name, nodeIDs))
 }
 
-// warn logs what needs an operator, and puts it in an Event on pv, unless that is nil. The Event is a courtesy:
+// warn logs what needs an operator, and puts it in an Event on pv, unless that is nil. The Event may fail:
 // external-attacher's role cannot create one.
 func (r *runner) warn(ctx context.Context, pv *corev1.PersistentVolume, reason string, warning error) {
 	if pv == nil {

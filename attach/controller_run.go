@@ -122,7 +122,7 @@ func (r *runner) attachmentChanged(c controller.Change[storagev1.VolumeAttachmen
 	r.observeCounts()
 	if r.leader == nil {
 		// Another leader is at work, so what this process knew of the name is out of date. If that leader
-		// dies before it has seen to an object that went without a detach, its successor does.
+		// dies before it has unpublished for an object that went without a detach, its successor does.
 		r.attacher.memories.forget(name)
 		if c.Final && wanted(c.Old) && len(nodeIDsOn(c.Old)) > 0 {
 			r.attacher.post(deletion{va: c.Old, missedAt: time.Now()})

@@ -17,7 +17,7 @@ var (
 // Memory describes what an Attacher remembers about a name, for the explorer.
 func (a *Attacher) Memory(name string) string {
 	var text strings.Builder
-	fmt.Fprint(&text, a.floor.term, " ", a.floor.version)
+	fmt.Fprint(&text, a.firstVersion.term, " ", a.firstVersion.version)
 	if e := a.memories.byName[name]; e != nil {
 		fmt.Fprintln(&text, "", e.version, e.wrote.IsZero(), e.source != nil, len(e.deletions), e.wantedIn)
 		describe(&text, reflect.ValueOf(e.memory))

@@ -21,7 +21,7 @@ type Client = preconditions.GetPatcher[*storagev1.VolumeAttachment]
 // BeginPublish authorizes a publish of volume to nodeID. In one write, which is tried once, it records
 // the finalizer, the node ID, and what [RecordedPublish] returns; a node ID that va had before becomes
 // an earlier one. Publish only if it succeeds, and pass its result to the next step. It refuses a
-// terminating va, and fails if the server's reply lacks the finalizer or the node ID.
+// terminating va, and fails if the server's response lacks the finalizer or the node ID.
 //
 // RBAC: patch on volumeattachments.
 func BeginPublish(ctx context.Context, vas preconditions.Patcher[*storagev1.VolumeAttachment], va *storagev1.VolumeAttachment, volume *corev1.CSIPersistentVolumeSource, nodeID string) (*storagev1.VolumeAttachment, error) {

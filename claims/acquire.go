@@ -70,7 +70,7 @@ func acquire(d *draft, claim Claim, calls *callTimes) error {
 		case other.isFence() && !other.fences(&claim):
 		case other.isFence():
 			// Nothing here can stand in for the Timeout of a writer that left no stamp.
-			if other.stamp().written.IsZero() || !calls.passed(calls.of(d.base.Volume, other, 0).quiet) {
+			if other.stamp().written.IsZero() || !calls.passed(calls.of(d.base.Volume, other, 0).landsBy) {
 				return fmt.Errorf("%w: an unpublish from the node %q may still land", ErrRefused, other.NodeID)
 			}
 			expired = append(expired, *other)

@@ -10,7 +10,7 @@ import (
 )
 
 // The attributes that this package adds to a claim. They need only the fields of format version 1, so every
-// Store keeps them. docs/claims.md describes them.
+// Store keeps them. docs/reference.md describes them.
 const (
 	reservedPrefix = "csistate/"
 
@@ -53,8 +53,8 @@ func (c Claim) ownAttributes() map[string]string {
 
 func (c *Claim) isPending() bool { return c.Checkpoint == Held && c.Attributes[pendingKey] != "" }
 
-// settled returns c without what it says of calls that are on their way.
-func (c Claim) settled() Claim { return c.with(pendingKey, "").with(callKey, "") }
+// withNoCall returns c without what it says of calls that are on their way.
+func (c Claim) withNoCall() Claim { return c.with(pendingKey, "").with(callKey, "") }
 
 // A revision is one state of a claim. Each acquire, and each write that authorizes a call, makes a new one.
 type revision struct {

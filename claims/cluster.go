@@ -24,14 +24,14 @@ type Cluster struct {
 	Driver string
 	// Namespace is where the ledger keeps its ConfigMaps.
 	Namespace string
-	// SingleReplica is your word that no other replica is running, in place of Config.Term.
+	// SingleReplica stands in for Config.Term if no other replica can be running.
 	SingleReplica bool
 	// Machine, if set, returns what all the node IDs of one machine have in common. Without it, two IDs of one
 	// node name are of one machine unless the Node had another status.nodeInfo.systemUUID for each.
 	Machine func(nodeID string) string
 }
 
-// NewLedger returns a [Ledger] that squares its claims with the cluster's VolumeAttachments:
+// NewLedger returns a [Ledger] that checks its claims against the cluster's VolumeAttachments:
 //
 //  1. A publication is held by its VolumeAttachment. If it has none, only its unpublish releases it.
 //  2. A claim whose VolumeAttachment is gone is released by a publish that it is in the way of, or else by the

@@ -21,7 +21,7 @@ func (c *cluster) adopt(ctx context.Context, r *releaser, record Record) (Record
 	}
 	return r.amend(ctx, record, func(d *draft) {
 		for stored := range d.all() {
-			if !stored.isSettledPublication() {
+			if !stored.isIdlePublication() {
 				continue
 			}
 			next, differs := c.completed(cached, record.Volume, *stored)
@@ -40,7 +40,7 @@ func (c *cluster) adopt(ctx context.Context, r *releaser, record Record) (Record
 	})
 }
 
-func (c *Claim) isSettledPublication() bool {
+func (c *Claim) isIdlePublication() bool {
 	return c.Checkpoint == Held && !c.isPending() && c.Attributes[publishKey] != ""
 }
 
@@ -62,7 +62,7 @@ func (c *cluster) completed(cached *caches.Caches, volume string, claim Claim) (
 // A read that fails counts as no: the claim is then checked as one whose holder is gone, which reports the error.
 func (c *cluster) successor(ctx context.Context, r *releaser, cached *caches.Caches, volume string, claim Claim) (Holder, bool) {
 	va := cached.AttachmentOn(volume, claim.Node)
-	if va == nil || !va.Status.Attached || !claim.isSettledPublication() {
+	if va == nil || !va.Status.Attached || !claim.isIdlePublication() {
 		return Holder{}, false
 	}
 	holder := Holder{Kind: attachmentKind, Name: va.Name, UID: va.UID}

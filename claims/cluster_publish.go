@@ -13,9 +13,9 @@ import (
 	"github.com/csistate/csistate/internal/stopwatch"
 )
 
-// squareWithCluster finds a publication's node and VolumeAttachment, releases the stale claims that are in its
+// checkCluster finds a publication's node and VolumeAttachment, releases the stale claims that are in its
 // way, and refuses it if a VolumeAttachment that has no claim is.
-func (p *publishCall) squareWithCluster(ctx context.Context) error {
+func (p *publishCall) checkCluster(ctx context.Context) error {
 	cached, err := p.cluster.await(ctx, p.releaser.Timeout)
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ func (l *Ledger) Memory(now time.Time) string {
 	var lines []string
 	for id, known := range l.releaser.calls.known {
 		age := min(now.Sub(known.firstSeen), 2*l.releaser.Timeout)
-		lines = append(lines, fmt.Sprint(id, age, known.own, known.retry, max(0, known.quiet.Sub(now))))
+		lines = append(lines, fmt.Sprint(id, age, known.own, known.retry, max(0, known.landsBy.Sub(now))))
 	}
 	slices.Sort(lines)
 	return fmt.Sprint(lines)

@@ -44,15 +44,15 @@ func (r *releaser) authorize(ctx context.Context, w *writer, edit func(d *draft,
 	return saved
 }
 
-// stamp has c say how long a call of this process can last, or an earlier one that may land until quiet.
-func (r *releaser) stamp(c Claim, now, quiet time.Time) Claim {
-	return c.withStamp(callStamp{timeout: max(r.Timeout, quiet.Sub(r.calls.now())/2), written: now})
+// stamp has c say how long a call of this process can last, or an earlier one that may land until landsBy.
+func (r *releaser) stamp(c Claim, now, landsBy time.Time) Claim {
+	return c.withStamp(callStamp{timeout: max(r.Timeout, landsBy.Sub(r.calls.now())/2), written: now})
 }
 
 // send calls the backend, and returns until when that call may still land. That is a whole Timeout if it got
 // no response, however soon its caller gave up. An error after the context has ended is no response, whatever
 // its code. "Busy" and "too many requests" are responses.
-func (r *releaser) send(ctx context.Context, call func(context.Context) error) (quiet time.Time, err error) {
+func (r *releaser) send(ctx context.Context, call func(context.Context) error) (landsBy time.Time, err error) {
 	limit := r.calls.now().Add(r.Timeout)
 	err = call(ctx)
 	code := drivererr.CodeOf(err)
@@ -66,35 +66,35 @@ func (r *releaser) send(ctx context.Context, call func(context.Context) error) (
 
 // expired reports whether c is a fence, or has a publish pending, though no call can be on its way.
 func (r *releaser) expired(volume string, c *Claim) bool {
-	return (c.isFence() || c.isPending()) && r.isQuiet(volume, c)
+	return (c.isFence() || c.isPending()) && r.callsAreOver(volume, c)
 }
 
-// isQuiet reports whether no call that c has authorized can land any more.
-func (r *releaser) isQuiet(volume string, c *Claim) bool {
-	return r.calls.passed(r.calls.of(volume, c, r.Timeout).quiet)
+// callsAreOver reports whether no call that c has authorized can land any more.
+func (r *releaser) callsAreOver(volume string, c *Claim) bool {
+	return r.calls.passed(r.calls.of(volume, c, r.Timeout).landsBy)
 }
 
-// lift removes a fence, or the mark of a pending publish, if it has expired.
-func (r *releaser) lift(d *draft, c *Claim) {
+// expire removes a fence, or the flag of a pending publish, if it has expired.
+func (r *releaser) expire(d *draft, c *Claim) {
 	switch {
 	case !r.expired(d.base.Volume, c):
 	case c.isFence():
 		d.remove(*c)
 	default:
-		d.set(c.settled())
+		d.set(c.withNoCall())
 	}
 }
 
-// liftExpired returns a record without what has expired. It also stamps a call that it must wait for and that
+// removeExpired returns a record without what has expired. It also stamps a call that it must wait for and that
 // has no stamp, so that the wait ends even if this process does not last that long.
-func (r *releaser) liftExpired(ctx context.Context, record Record) (Record, error) {
+func (r *releaser) removeExpired(ctx context.Context, record Record) (Record, error) {
 	return r.amend(ctx, record, func(d *draft) {
 		for c := range d.all() {
 			waits := c.isFence() || c.isPending() || c.Checkpoint != Held && r.trigger == watching
 			if waits && c.stamp().written.IsZero() {
-				d.set(r.stamp(*c, r.calls.now(), r.calls.of(record.Volume, c, r.Timeout).quiet))
+				d.set(r.stamp(*c, r.calls.now(), r.calls.of(record.Volume, c, r.Timeout).landsBy))
 			}
-			r.lift(d, c)
+			r.expire(d, c)
 		}
 	})
 }

@@ -62,9 +62,9 @@ type callID struct {
 
 type call struct {
 	firstSeen, lastUsed time.Time
-	// own says that this process made the write, and its calls have returned. They may land until quiet.
-	own   bool
-	quiet time.Time
+	// own says that this process made the write, and its calls have returned. They may land until landsBy.
+	own     bool
+	landsBy time.Time
 	// retry says that nobody else is going to retry them.
 	retry bool
 }
@@ -73,8 +73,8 @@ type call struct {
 type callDeadlines struct {
 	// abandoned is when a watcher may take the release over.
 	abandoned time.Time
-	// quiet is when no call of this or an earlier revision can land any more.
-	quiet time.Time
+	// landsBy is when no call of this or an earlier revision can land any more.
+	landsBy time.Time
 }
 
 func (t *callTimes) now() time.Time {
@@ -102,18 +102,18 @@ func (t *callTimes) of(volume string, c *Claim, timeout time.Duration) (d callDe
 	if !known.retry {
 		d.abandoned = since.Add(timeout)
 	}
-	d.quiet = since.Add(timeout).Add(timeout)
+	d.landsBy = since.Add(timeout).Add(timeout)
 	if known.own {
-		d.quiet = known.quiet
+		d.landsBy = known.landsBy
 	}
 	return d
 }
 
 // wrote notes that this process wrote c, and so knows when its calls end.
-func (t *callTimes) wrote(volume string, c *Claim, quiet time.Time, retry bool) {
+func (t *callTimes) wrote(volume string, c *Claim, landsBy time.Time, retry bool) {
 	t.edit(volume, c, func(known *call) {
 		known.own = true
-		known.quiet = quiet
+		known.landsBy = landsBy
 		known.retry = retry
 	})
 }
@@ -128,7 +128,7 @@ func (t *callTimes) edit(volume string, c *Claim, edit func(*call)) call {
 	if now.Sub(t.pruned) > keepCalls {
 		t.pruned = now
 		maps.DeleteFunc(t.known, func(_ callID, known call) bool {
-			return now.Sub(latest(known.lastUsed, known.quiet)) > keepCalls
+			return now.Sub(latest(known.lastUsed, known.landsBy)) > keepCalls
 		})
 	}
 	id := callID{volume: volume, revision: c.revision()}

@@ -88,7 +88,7 @@ func NewLedger(cfg Config, schedule Schedule) (*Ledger, error) {
 }
 
 // Run works until ctx ends. Call it on every replica. While Config.Term is held it does what [Watcher.Run]
-// does: it finishes abandoned releases, lifts fences, and releases each publication whose holder is gone. With
+// does: it finishes abandoned releases, removes expired fences, and releases each publication whose holder is gone. With
 // a [Cluster] it also keeps the caches that Publish and Unpublish read.
 //
 // RBAC: that of the store, and what Gone and InUse need.

@@ -47,16 +47,16 @@ type publishCall struct {
 	volume string
 	claim  Claim
 
-	recorded Claim     // as the first write has it
-	first    bool      // whether the claim is new
-	unproven bool      // whether its capability is new to the record
-	deadline time.Time // of the call
-	quiet    time.Time // until when a publish may still land
+	recorded      Claim     // as the first write has it
+	first         bool      // whether the claim is new
+	newCapability bool      // whether its capability is new to the record
+	deadline      time.Time // of the call
+	landsBy       time.Time // until when a publish may still land
 }
 
 func (p *publishCall) do(ctx context.Context, publish func(context.Context) error) error {
 	if p.cluster != nil {
-		if err := p.squareWithCluster(ctx); err != nil {
+		if err := p.checkCluster(ctx); err != nil {
 			return err
 		}
 	}
@@ -77,9 +77,9 @@ func (p *publishCall) do(ctx context.Context, publish func(context.Context) erro
 			return cmp.Or(saved.Err, refusal)
 		},
 		Send: func(ctx context.Context) error {
-			quiet, err := r.send(ctx, publish)
+			landsBy, err := r.send(ctx, publish)
 			p.deadline, _ = ctx.Deadline()
-			p.quiet = latest(p.quiet, quiet)
+			p.landsBy = latest(p.landsBy, landsBy)
 			return err
 		},
 	}.Do(ctx)
@@ -96,8 +96,8 @@ func (p *publishCall) do(ctx context.Context, publish func(context.Context) erro
 		saved := p.writer.Update(ctx, r.Timeout, func(d *draft) { lost = p.end(d, err) })
 		endErr = cmp.Or(saved.Err, lost)
 	}
-	if !authorized || endErr != nil || !r.calls.passed(p.quiet) {
-		r.calls.wrote(p.volume, &p.recorded, p.quiet, false) // the record may still say that it is pending
+	if !authorized || endErr != nil || !r.calls.passed(p.landsBy) {
+		r.calls.wrote(p.volume, &p.recorded, p.landsBy, false) // the record may still say that it is pending
 	}
 	return cmp.Or(err, endErr)
 }
@@ -109,7 +109,7 @@ func (p *publishCall) begin(d *draft, now time.Time) error {
 	held, renewed := d.find(c)
 	if renewed && held.isPending() && held.revision() == p.recorded.revision() {
 		held.Acquired++ // an earlier run was stored after all; this write is the one that authorizes the call
-		p.recorded = r.stamp(held, now, p.quiet)
+		p.recorded = r.stamp(held, now, p.landsBy)
 		d.set(p.recorded)
 		return nil
 	}
@@ -120,17 +120,17 @@ func (p *publishCall) begin(d *draft, now time.Time) error {
 	}
 	for other := range d.all() {
 		if other.isFence() {
-			r.lift(d, other)
+			r.expire(d, other)
 		} else if other.Checkpoint != Held && p.succeeds(other) {
 			d.set(other.heldAgain())
 		}
 	}
 	p.first = !renewed
-	p.quiet = time.Time{}
+	p.landsBy = time.Time{}
 	if held.isPending() {
-		p.quiet = r.calls.of(p.volume, &held, r.Timeout).quiet
+		p.landsBy = r.calls.of(p.volume, &held, r.Timeout).landsBy
 	}
-	p.unproven = !held.capability().known()
+	p.newCapability = !held.capability().known()
 	if renewed {
 		c.Node = cmp.Or(held.Node, c.Node)
 		c.Mode = held.Mode
@@ -139,7 +139,7 @@ func (p *publishCall) begin(d *draft, now time.Time) error {
 		maps.Copy(c.Attributes, held.ownAttributes())
 		c = c.with(systemUUIDKey, cmp.Or(c.Attributes[systemUUIDKey], held.Attributes[systemUUIDKey]))
 	}
-	p.recorded = r.stamp(c, now, p.quiet)
+	p.recorded = r.stamp(c, now, p.landsBy)
 	d.set(p.recorded)
 	return nil
 }
@@ -155,7 +155,7 @@ func (p *publishCall) conflict(other *Claim) error {
 	}
 	wanted, has := p.claim.capability(), other.capability()
 	switch {
-	case here && other.Checkpoint != Held && (!p.succeeds(other) || !p.releaser.isQuiet(p.volume, other)):
+	case here && other.Checkpoint != Held && (!p.succeeds(other) || !p.releaser.callsAreOver(p.volume, other)):
 		return fmt.Errorf("%w: the claim of %v is being released", ErrPending, other.Holder)
 	case p.succeeds(other) && other.Holder.Kind == attachmentKind: // only the backend knows what that has left
 	case here && has.known() && !has.matches(wanted):
@@ -180,7 +180,7 @@ func (p *publishCall) succeeds(other *Claim) bool {
 func (c Claim) heldAgain() Claim {
 	c.Checkpoint, c.Release = Held, ""
 	c.Acquired++
-	return c.settled()
+	return c.withNoCall()
 }
 
 // end records that this publish, which gave callErr, is no longer on its way:
@@ -194,21 +194,21 @@ func (c Claim) heldAgain() Claim {
 func (p *publishCall) end(d *draft, callErr error) error {
 	stored, ok := d.find(p.claim)
 	same := stored.revision() == p.recorded.revision()
-	quiet := p.releaser.calls.passed(p.quiet)
+	landsBy := p.releaser.calls.passed(p.landsBy)
 	switch {
 	case !ok, stored.Checkpoint != Held, !same && !time.Now().Before(p.deadline):
 		return fmt.Errorf("%w: it may have been unpublished since the call", ErrPending)
 	case !same:
-	case drivererr.CodeOf(callErr) == drivererr.AlreadyExists && p.unproven:
-		if quiet {
-			stored = stored.settled()
+	case drivererr.CodeOf(callErr) == drivererr.AlreadyExists && p.newCapability:
+		if landsBy {
+			stored = stored.withNoCall()
 		}
 		d.set(stored.withCapability(capability{}))
-	case !quiet:
+	case !landsBy:
 	case p.first && tookNoEffect(callErr):
 		d.remove(stored)
 	default:
-		d.set(stored.settled())
+		d.set(stored.withNoCall())
 	}
 	if callErr == nil {
 		p.dropEarlier(d)

@@ -81,7 +81,7 @@ func (u *unpublishCall) do(ctx context.Context) (err error) {
 		}
 	}
 	if u.cluster != nil {
-		if err := u.checkNotOvertaken(ctx, cached, claims); err != nil {
+		if err := u.checkStillRequested(ctx, cached, claims); err != nil {
 			return err
 		}
 	}
@@ -121,8 +121,8 @@ func (u *unpublishCall) release(ctx context.Context, record Record, claims []Cla
 // unpublishUnclaimed calls the backend for a node that has no claim, behind a fence.
 func (u *unpublishCall) unpublishUnclaimed(ctx context.Context, fence Claim) error {
 	var (
-		quiet  time.Time
-		raised bool
+		landsBy time.Time
+		fenced  bool
 	)
 	r := u.releaser
 	err := preconditions.Call{
@@ -130,42 +130,42 @@ func (u *unpublishCall) unpublishUnclaimed(ctx context.Context, fence Claim) err
 		Authorize: func(ctx context.Context) error {
 			var refusal error
 			saved := r.authorize(ctx, u.writer, func(d *draft, now time.Time) {
-				quiet, refusal = u.raise(d, fence, now)
+				landsBy, refusal = u.addFence(d, fence, now)
 			})
-			raised = saved.Err == nil && refusal == nil
+			fenced = saved.Err == nil && refusal == nil
 			return cmp.Or(saved.Err, refusal)
 		},
 		Send: func(ctx context.Context) error {
 			until, err := r.send(ctx, func(ctx context.Context) error { return u.unpublish(ctx, u.from.NodeID) })
-			quiet = latest(quiet, until)
+			landsBy = latest(landsBy, until)
 			return err
 		},
 	}.Do(ctx)
-	if !raised {
+	if !fenced {
 		return err
 	}
-	r.calls.wrote(u.volume, &fence, quiet, false)
+	r.calls.wrote(u.volume, &fence, landsBy, false)
 	ctx, cancel := stopwatch.Outlive(ctx, r.Timeout)
 	defer cancel()
-	lifted := u.writer.Update(ctx, r.Timeout, func(d *draft) {
+	saved := u.writer.Update(ctx, r.Timeout, func(d *draft) {
 		if stored, ok := d.find(fence); ok {
-			r.lift(d, &stored)
+			r.expire(d, &stored)
 		}
 	})
-	return cmp.Or(err, lifted.Err)
+	return cmp.Or(err, saved.Err)
 }
 
-// raise puts a fence in the draft, and returns the end of the one that it replaces.
-func (u *unpublishCall) raise(d *draft, fence Claim, now time.Time) (quiet time.Time, err error) {
+// addFence puts a fence in the draft, and returns the end of the one that it replaces.
+func (u *unpublishCall) addFence(d *draft, fence Claim, now time.Time) (landsBy time.Time, err error) {
 	for c := range d.all() {
 		if u.concerns(c) {
-			return quiet, fmt.Errorf("%w: %v has acquired it meanwhile", ErrPending, c.Holder)
+			return landsBy, fmt.Errorf("%w: %v has acquired it meanwhile", ErrPending, c.Holder)
 		}
 	}
 	r := u.releaser
 	if earlier, ok := d.find(fence); ok {
-		quiet = r.calls.of(u.volume, &earlier, r.Timeout).quiet
+		landsBy = r.calls.of(u.volume, &earlier, r.Timeout).landsBy
 	}
-	d.set(r.stamp(fence, now, quiet))
-	return quiet, nil
+	d.set(r.stamp(fence, now, landsBy))
+	return landsBy, nil
 }

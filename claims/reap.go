@@ -25,7 +25,7 @@ func ReapOnStart(ctx context.Context, cfg Config) (Report, error) {
 	var (
 		mu       sync.Mutex
 		report   Report
-		problems trouble
+		problems firstError
 	)
 	err := newReleaser(cfg, starting).pass(ctx, func(o Outcome) {
 		mu.Lock()
@@ -44,7 +44,7 @@ func (r *releaser) pass(ctx context.Context, emit func(Outcome)) error {
 			return
 		}
 		volume := record.Volume
-		record, err := r.liftExpired(ctx, record)
+		record, err := r.removeExpired(ctx, record)
 		if err != nil {
 			emit(storeFailure(volume, err))
 			return

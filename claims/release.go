@@ -47,7 +47,7 @@ func Release(ctx context.Context, cfg Config, volume string, holder Holder) erro
 	case cfg.DryRun && cfg.Observe == nil:
 		return fmt.Errorf("release volume %q: nothing was released, since the Config has DryRun set", volume)
 	}
-	var problems trouble
+	var problems firstError
 	for _, it := range r.release(ctx, record, held) {
 		switch {
 		case it.Verdict != Kept:

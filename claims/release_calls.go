@@ -43,7 +43,7 @@ func (b *batch) run(ctx context.Context) {
 	b.finish(ctx)
 	for _, it := range b.items {
 		if it.owned && it.Verdict == Failed {
-			b.calls.wrote(it.Volume, &it.Claim, it.quiet, b.trigger != requested)
+			b.calls.wrote(it.Volume, &it.Claim, it.landsBy, b.trigger != requested)
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (b *batch) unpublishAt(ctx context.Context, checkpoint Checkpoint) {
 }
 
 func (b *batch) prepare(ctx context.Context, it *item) {
-	claim := it.Claim.settled()
+	claim := it.Claim.withNoCall()
 	claim.Checkpoint, claim.Release = it.reached, it.release
 	var err error
 	it.send, err = b.prepareUnpublish(ctx, it.Volume, claim)
@@ -116,8 +116,8 @@ func (b *batch) unpublish(ctx context.Context, it *item) {
 			if !it.active() { // the write found that it needs no call
 				return nil
 			}
-			quiet, err := b.send(ctx, it.send)
-			it.quiet = latest(it.quiet, quiet)
+			landsBy, err := b.send(ctx, it.send)
+			it.landsBy = latest(it.landsBy, landsBy)
 			return err
 		},
 	}.Do(ctx)

@@ -42,13 +42,13 @@ func (b *batch) checkClaim(ctx context.Context, it *item) {
 	var calls callDeadlines
 	if c.Checkpoint != Held || c.isPending() {
 		calls = b.calls.of(it.Volume, c, b.Timeout)
-		it.quiet = latest(it.quiet, calls.quiet)
+		it.landsBy = latest(it.landsBy, calls.landsBy)
 	}
 	switch {
 	case c.isFence():
 		it.keep("an unpublish may be on its way", nil)
-		if !b.calls.passed(calls.quiet) {
-			it.due = calls.quiet
+		if !b.calls.passed(calls.landsBy) {
+			it.due = calls.landsBy
 		}
 	case c.Checkpoint != Held && b.trigger == watching && !b.calls.passed(calls.abandoned):
 		it.keep(reasonOtherCaller, nil)
@@ -58,9 +58,9 @@ func (b *batch) checkClaim(ctx context.Context, it *item) {
 		if b.trigger != requested && b.Gone != nil && c.Holder.Kind == attachmentKind {
 			b.checkHolder(ctx, it)
 		}
-	case c.isPending() && !b.calls.passed(calls.quiet):
+	case c.isPending() && !b.calls.passed(calls.landsBy):
 		it.keep("a publish may be on its way", nil)
-		it.due = calls.quiet
+		it.due = calls.landsBy
 	case b.trigger == requested:
 		it.Reason = "its release was asked for"
 	case b.Gone == nil, c.Holder.Kind == publishKind:

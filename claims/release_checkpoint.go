@@ -34,7 +34,7 @@ func (b *batch) save(ctx context.Context) (stopwatch.Instant, error) {
 	for i, it := range active {
 		*it = moved[i]
 		if it.fence.isFence() {
-			b.calls.wrote(it.Volume, &it.fence, it.quiet, false)
+			b.calls.wrote(it.Volume, &it.fence, it.landsBy, false)
 		}
 	}
 	return saved.Sent, nil
@@ -74,7 +74,7 @@ func (w checkpointWrite) stillApplies(it *item) bool {
 		it.keep(reasonOtherCaller, nil)
 	default:
 		it.Claim = stored
-		it.quiet = latest(it.quiet, w.calls.of(it.Volume, &stored, w.Timeout).quiet)
+		it.landsBy = latest(it.landsBy, w.calls.of(it.Volume, &stored, w.Timeout).landsBy)
 		it.again = seen.Checkpoint == Held || stored.Checkpoint > it.reached
 		it.owned = false
 	}
@@ -84,7 +84,7 @@ func (w checkpointWrite) stillApplies(it *item) bool {
 // move puts an item's checkpoint in the draft. A write always changes the claim, so that others can
 // tell that its release is not abandoned.
 func (w checkpointWrite) move(it *item) {
-	c := it.Claim.settled()
+	c := it.Claim.withNoCall()
 	switch {
 	case it.reached == Freed:
 		w.free(it)
@@ -100,14 +100,14 @@ func (w checkpointWrite) move(it *item) {
 	default:
 		c.Acquired++
 	}
-	it.Claim = w.set(c, it.quiet)
+	it.Claim = w.set(c, it.landsBy)
 	it.owned = true
 }
 
 // set puts a claim in the draft, with a stamp if there is room.
-func (w checkpointWrite) set(c Claim, quiet time.Time) Claim {
+func (w checkpointWrite) set(c Claim, landsBy time.Time) Claim {
 	if !w.full {
-		c = w.stamp(c, w.now, quiet)
+		c = w.stamp(c, w.now, landsBy)
 	}
 	w.draft.set(c)
 	return c
@@ -131,7 +131,7 @@ func (w checkpointWrite) keepPending(nodeID string) {
 		if c.isPending() {
 			renewed := *c
 			renewed.Acquired++
-			w.set(renewed, w.calls.of(w.record.Volume, c, w.Timeout).quiet)
+			w.set(renewed, w.calls.of(w.record.Volume, c, w.Timeout).landsBy)
 		}
 	}
 }
@@ -139,12 +139,12 @@ func (w checkpointWrite) keepPending(nodeID string) {
 // free removes an item's claim. If an unpublish may still be on its way, a fence takes its place.
 func (w checkpointWrite) free(it *item) {
 	w.draft.remove(it.Claim)
-	if w.now.Before(it.quiet) {
+	if w.now.Before(it.landsBy) {
 		fence := newFence(it.Claim.Node, it.Claim.NodeID, derivedID(w.draft.base.Version, it.Claim))
 		if earlier, ok := w.draft.find(fence); ok {
-			it.quiet = latest(it.quiet, w.calls.of(it.Volume, &earlier, w.Timeout).quiet)
+			it.landsBy = latest(it.landsBy, w.calls.of(it.Volume, &earlier, w.Timeout).landsBy)
 		}
-		it.fence = w.set(fence, it.quiet)
+		it.fence = w.set(fence, it.landsBy)
 	}
 	it.end(Released, nil)
 }

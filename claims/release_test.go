@@ -162,7 +162,7 @@ func TestAReleaseThatDoesNothingSaysSo(t *testing.T) {
 }
 
 func TestAConfigPastItsLimitsIsRefused(t *testing.T) {
-	b := newBackend((*claims.MemoryStore)(nil))
+	b := newBackend(nil)
 	require.ErrorContains(t, fixture.ErrorOf(claims.ReapOnStart(t.Context(), b.Config)), "no Store")
 	require.ErrorContains(t, claims.Acquire(t.Context(), b.Store, "v", job("pod", "n")), "store is nil")
 	b.Store = &claims.MemoryStore{}

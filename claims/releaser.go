@@ -70,8 +70,8 @@ type item struct {
 	send    func(context.Context) error
 	owned   bool // whether this caller wrote Claim
 
-	quiet time.Time // until when a call may still land
-	fence Claim     // that took its place, if any
+	landsBy time.Time // until when a call may still land
+	fence   Claim     // that took its place, if any
 
 	due   time.Time // when it is worth another check, if it waits for another caller
 	inUse bool      // whether it waits for an unmount

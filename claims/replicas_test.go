@@ -287,6 +287,7 @@ func TestAWatcherGivesWayToARetryThatComesAfterItsCheck(t *testing.T) {
 		store := &claims.MemoryStore{}
 		claim := job("pod", "n")
 		caller, leader := newBackend(store), newBackend(store)
+		caller.NodeUnpublish = nil
 		caller.acquire(t, "v", claim)
 		caller.onCall = func(string) error { return errors.New("down") }
 		try := func() error {
@@ -297,7 +298,7 @@ func TestAWatcherGivesWayToARetryThatComesAfterItsCheck(t *testing.T) {
 		leader.prepareWith(sync.OnceValue(try))
 		lead(t, leader)
 		assert.Empty(t, after(time.Minute, leader))
-		assert.Equal(t, released("v", "pod"), after(time.Minute, leader))
+		assert.Equal(t, released("v", "pod")[1:], after(time.Minute, leader))
 	})
 }
 

@@ -76,13 +76,13 @@ func (r *Report) add(o Outcome) {
 	}
 }
 
-// trouble keeps the first error among outcomes, and counts the rest.
-type trouble struct {
+// firstError keeps the first error among outcomes, and counts the rest.
+type firstError struct {
 	first Outcome
 	count int
 }
 
-func (t *trouble) add(o Outcome) {
+func (t *firstError) add(o Outcome) {
 	if o.Err == nil {
 		return
 	}
@@ -92,7 +92,7 @@ func (t *trouble) add(o Outcome) {
 	}
 }
 
-func (t *trouble) err() error {
+func (t *firstError) err() error {
 	switch t.count {
 	case 0:
 		return nil

@@ -20,7 +20,7 @@ const (
 // ledgerAttributes is what ledgerKey holds: for the derivedID of a claim, its attributes without their prefix.
 type ledgerAttributes map[string]map[string]string
 
-// stored is a record as docs/claims.md describes it. Every later release must read it.
+// stored is a record as docs/reference.md describes it. Every later release must read it.
 type stored struct {
 	header
 	Claims []Claim `json:"claims"`

@@ -96,7 +96,7 @@ func (l *leader) current(ctx context.Context, volume string, given *Record) (rec
 		record, err = groupwrite.Send(ctx, groupwrite.TheStore, get)
 	}
 	if err == nil {
-		record, err = l.releaser.liftExpired(ctx, record)
+		record, err = l.releaser.removeExpired(ctx, record)
 	}
 	if err == nil && l.cluster != nil {
 		record, err = l.cluster.adopt(ctx, l.releaser, record)

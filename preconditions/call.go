@@ -26,8 +26,8 @@ type Call struct {
 	// Send calls the driver at once, with no request of its own.
 	Send func(ctx context.Context) error
 
-	// Timeout is how long the driver has to answer. Apart from that, it is how long the API server
-	// has to begin its answer to Authorize, and how old that proof may be when Send is called.
+	// Timeout is how long the driver has to respond. Apart from that, it is how long the API server
+	// has to begin its response to Authorize, and how old that proof may be when Send is called.
 	Timeout time.Duration
 	// Term, if set, must be held from before Authorize until Send is called. Without one, the read that
 	// authorizes a detach may be ten seconds old at most, whatever Timeout is.

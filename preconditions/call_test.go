@@ -110,9 +110,9 @@ func TestACallIsNotSent(t *testing.T) {
 	bubble(t, "if its request hangs, which ends Timeout after it was sent", func(t *testing.T) {
 		call := preconditions.Call{Timeout: 5 * time.Second, Authorize: request(serve(t, hang), 0.1)}
 		start := time.Now()
-		require.ErrorIs(t, refused(t.Context(), t, call, "did not answer within 5s"), context.DeadlineExceeded)
+		require.ErrorIs(t, refused(t.Context(), t, call, "did not respond within 5s"), context.DeadlineExceeded)
 		assert.Equal(t, 5*time.Second, time.Since(start))
-		require.ErrorIs(t, refused(t.Context(), t, call, "did not answer within 5s"), context.DeadlineExceeded)
+		require.ErrorIs(t, refused(t.Context(), t, call, "did not respond within 5s"), context.DeadlineExceeded)
 		// The second request spends five seconds in the limiter, and five on the wire.
 		assert.Equal(t, 15*time.Second, time.Since(start).Round(time.Millisecond))
 	})

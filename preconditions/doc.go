@@ -32,7 +32,7 @@
 //
 // [IsGone] and the other predicates are only about the object that was passed in. They are false for a
 // proxy's 404, and for an error that a driver or another callback returned. A write of a finalizer
-// counts only if the server's reply shows it, since an admission webhook can undo it.
+// counts only if the server's response shows it, since an admission webhook can undo it.
 //
 // # Limits
 //

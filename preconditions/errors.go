@@ -16,11 +16,11 @@ var ErrSuperseded = errors.New("superseded")
 var errReplaced = errors.New("replaced by another object of the same name")
 
 // IsStale reports whether the caller's copy was out of date. A write that is tried once also
-// reports a replaced object as stale, since the server's answer does not tell the two apart.
+// reports a replaced object as stale, since the server's response does not tell the two apart.
 func IsStale(err error) bool { return object.Has(err, leaf(apierrors.IsConflict)) }
 
 // IsGone reports whether the API server itself says that no object has the name. It is false for a
-// proxy's 404. A client that is bound to the wrong namespace gets the same answer as for an object
+// proxy's 404. A client that is bound to the wrong namespace gets the same response as for an object
 // that is gone.
 func IsGone(err error) bool { return object.Missing(err) != "" }
 

@@ -21,7 +21,7 @@ type Object interface {
 
 // AddFinalizer makes sure that obj has the finalizer once, leaves the others alone, and returns
 // the server's copy. It reapplies after a conflict. If the object is terminating without the
-// finalizer, the error is [IsSuperseded]. A reply without the finalizer is an error too.
+// finalizer, the error is [IsSuperseded]. A response without the finalizer is an error too.
 //
 // RBAC: get, patch.
 func AddFinalizer[T Object](ctx context.Context, client GetPatcher[T], obj T, finalizer string) (T, error) {

@@ -44,11 +44,11 @@ func (t *Term) Lead(ctx context.Context, work func(context.Context)) error {
 func (t *Term) next(ctx context.Context) (number uint64, _ error) {
 	for number == 0 && ctx.Err() == nil {
 		before, _ := t.activity()
-		patience := nextRequestWithin
+		limit := nextRequestWithin
 		if before == 0 {
-			patience = firstRequestWithin
+			limit = firstRequestWithin
 		}
-		waiting, cancel := context.WithTimeout(ctx, patience)
+		waiting, cancel := context.WithTimeout(ctx, limit)
 		number = t.until(waiting, func(number uint64) bool {
 			_, misused := t.activity()
 			return number != 0 || misused != nil
@@ -100,7 +100,7 @@ func (t *Term) until(ctx context.Context, done func(uint64) bool) uint64 {
 	}
 }
 
-// nextChange returns what tells that Current may have changed: a request or a reply, or the passing of time.
+// nextChange returns what tells that Current may have changed: a request or a response, or the passing of time.
 func (t *Term) nextChange() (changed <-chan struct{}, due <-chan time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -14,9 +14,9 @@ import (
 	"github.com/csistate/csistate/internal/stopwatch"
 )
 
-// This file has what a Term makes of each request for a Lease, and of its reply.
+// This file has what a Term makes of each request for a Lease, and of its response.
 
-// sending is called before each request. A write may take effect though its reply is lost. It returns the
+// sending is called before each request. A write may take effect though its response is lost. It returns the
 // earliest instant at which another candidate can have seen that write, or an error if it must not be sent.
 func (t *Term) sending(name types.NamespacedName, method string, wanted *coordinationv1.Lease) (stopwatch.Instant, error) {
 	t.mu.Lock()
@@ -49,7 +49,7 @@ func (t *Term) sending(name types.NamespacedName, method string, wanted *coordin
 	return t.firstSent, nil
 }
 
-// acquired notes the reply to a write that made or kept this process the holder. The Lease is at
+// acquired notes the response to a write that made or kept this process the holder. The Lease is at
 // least as old as age.
 func (t *Term) acquired(name types.NamespacedName, lease *coordinationv1.Lease, sent stopwatch.Instant, age time.Duration) {
 	t.mu.Lock()
@@ -73,7 +73,7 @@ func (t *Term) acquired(name types.NamespacedName, lease *coordinationv1.Lease, 
 	t.held = next
 }
 
-// saw notes any other reply. For a Lease that is gone, pass an empty one.
+// saw notes any other response. For a Lease that is gone, pass an empty one.
 func (t *Term) saw(name types.NamespacedName, lease *coordinationv1.Lease) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -100,7 +100,7 @@ func (t *Term) renewalsOf(name types.NamespacedName) *renewals {
 type renewals struct {
 	unconfirmed []time.Time // the renewTime of each write since the Lease last changed
 
-	// The latest renewal that a reply has shown.
+	// The latest renewal that a response has shown.
 	renewTime time.Time
 	ours      bool
 	holder    string

@@ -10,6 +10,8 @@ import (
 	"github.com/csistate/csistate/internal/object"
 )
 
+// maxAttempts bounds a loop of our own: client-go's retry.RetryOnConflict returns nil when a first attempt ends in
+// context.DeadlineExceeded, so a write that timed out would count as made.
 const maxAttempts = 10
 
 // Reapply calls write with obj and, after each conflict, with a live copy, up to ten times in all.

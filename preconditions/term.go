@@ -24,7 +24,7 @@ import (
 //     its duration: someone may have deleted the previous one under a live leader.
 //  2. It is held for nine tenths of that duration after the last successful renewal was sent, by
 //     both the monotonic and the wall clock. Other candidates must see no change for all of it.
-//  3. It ends before a release is sent, and when a reply shows that the Lease is gone or has
+//  3. It ends before a release is sent, and when a response shows that the Lease is gone or has
 //     another UID, holder or count of transitions, or a renewal that this process did not send.
 //  4. The elector may not release a Lease that it has lost, nor renew or release one that another
 //     process holds under the same identity. Such a request fails without being sent.
@@ -38,7 +38,7 @@ type Term struct {
 	misused  error                // set for good once a second Lease is acquired
 	requests uint64               // for any Lease
 	renewals map[types.NamespacedName]*renewals
-	changed  chan struct{} // if not nil, it is closed at the next request or reply
+	changed  chan struct{} // if not nil, it is closed at the next request or response
 
 	count uint64  // of the terms so far
 	held  *tenure // nil between terms

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Wrap returns a transport that shows t the requests for a Lease. It changes no request or reply, but
+// Wrap returns a transport that shows t the requests for a Lease. It changes no request or response, but
 // refuses a write that would let two terms overlap:
 //
 //	config.Wrap(term.Wrap)
@@ -52,29 +52,29 @@ func (l leaseTransport) RoundTrip(request *http.Request) (*http.Response, error)
 		}
 		return nil, err
 	}
-	reply, err := l.next.RoundTrip(request)
+	response, err := l.next.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
-	if reply.StatusCode == http.StatusNotFound {
+	if response.StatusCode == http.StatusNotFound {
 		l.term.saw(name, &coordinationv1.Lease{})
 	}
-	if reply.StatusCode != http.StatusOK && reply.StatusCode != http.StatusCreated {
-		return reply, nil
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
+		return response, nil
 	}
 
-	body, err := io.ReadAll(reply.Body)
-	if err := errors.Join(err, reply.Body.Close()); err != nil {
+	body, err := io.ReadAll(response.Body)
+	if err := errors.Join(err, response.Body.Close()); err != nil {
 		return nil, err
 	}
-	reply.Body = io.NopCloser(bytes.NewReader(body))
+	response.Body = io.NopCloser(bytes.NewReader(body))
 	lease := l.decode(body)
 	if holder := tenureOf(wanted).holder; holder != "" && holder == tenureOf(lease).holder {
-		l.term.acquired(name, lease, sent, ageOf(lease, reply))
+		l.term.acquired(name, lease, sent, ageOf(lease, response))
 	} else {
 		l.term.saw(name, lease)
 	}
-	return reply, nil
+	return response, nil
 }
 
 // leaseIn returns the Lease that a request reads or writes. Lists, watches and dry runs have none.
@@ -114,9 +114,9 @@ func (l leaseTransport) decode(body []byte) *coordinationv1.Lease {
 
 // ageOf returns how old a Lease is at least. Both times are the server's, in whole seconds. A Lease
 // can be new though this process did not create it: its creator may have released it at once.
-func ageOf(lease *coordinationv1.Lease, reply *http.Response) time.Duration {
-	now, err := http.ParseTime(reply.Header.Get("Date"))
-	if err != nil || reply.StatusCode == http.StatusCreated {
+func ageOf(lease *coordinationv1.Lease, response *http.Response) time.Duration {
+	now, err := http.ParseTime(response.Header.Get("Date"))
+	if err != nil || response.StatusCode == http.StatusCreated {
 		return 0
 	}
 	return max(0, now.Sub(lease.CreationTimestamp.Time)-time.Second)

@@ -19,7 +19,7 @@
 //	ControllerModifyVolume  PlanModification, BeginModification  FinishModification or FailModification
 //
 // A Begin step is tried once, so a stale PVC ends in a conflict and no call. A Finish or Fail step
-// reapplies the driver's answer after an unrelated edit, unless another attempt has replaced its own.
+// reapplies the driver's response after an unrelated edit, unless another attempt has replaced its own.
 //
 // # Limits
 //

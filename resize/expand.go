@@ -67,15 +67,14 @@ func expanding(pvc *corev1.PersistentVolumeClaim, size resource.Quantity) string
 	return text
 }
 
-// FinishExpansion records the driver's answer, first on the PV and then on the PVC, and returns the
+// FinishExpansion records the driver's response, first on the PV and then on the PVC, and returns the
 // server's copy of the PVC. A size below the attempt's is [ErrTooSmall], and one that is beyond an int64
 // is an error too, before any write: pass either to [FailExpansion].
 //
-// nodeStep is the response's node_expansion_required. Once the PV records that NodeExpandVolume is required,
-// it stays required, whatever a later response says.
+// Once the PV records that NodeExpandVolume is required, it stays required, whatever a later response says.
 //
 // RBAC: get and patch on persistentvolumes; get on persistentvolumeclaims; patch on their status.
-func FinishExpansion(ctx context.Context, pvcs PVCClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolumeClaim, error) {
+func FinishExpansion(ctx context.Context, pvcs PVCClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeExpansionRequired bool) (*corev1.PersistentVolumeClaim, error) {
 	if err := attempt.checkFinish(pvcs, Attempt.sameExpansion); err != nil {
 		return nil, err
 	}
@@ -84,9 +83,9 @@ func FinishExpansion(ctx context.Context, pvcs PVCClient, pvs VolumeClient, atte
 			object.Describe(attempt.PVC), ErrTooSmall, size.String(), attempt.Size.String())
 	}
 	if err := checkSize(size); err != nil {
-		return nil, fmt.Errorf("%s: the driver's answer: %w", object.Describe(attempt.PVC), err)
+		return nil, fmt.Errorf("%s: the driver's response: %w", object.Describe(attempt.PVC), err)
 	}
-	pv, err := resizeVolume(ctx, pvcs, pvs, attempt, size, nodeStep)
+	pv, err := resizeVolume(ctx, pvcs, pvs, attempt, size, nodeExpansionRequired)
 	if err != nil {
 		return nil, err
 	}

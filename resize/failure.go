@@ -91,7 +91,7 @@ func (d draft) setError(t corev1.PersistentVolumeClaimConditionType, kind Failur
 
 func expansionKind(err error) FailureKind {
 	switch code := drivererr.CodeOf(err); {
-	case isBadAnswer(err):
+	case isBadResponse(err):
 		return Final
 	case code == drivererr.InvalidArgument, code == drivererr.NotFound, code == drivererr.OutOfRange:
 		return Infeasible
@@ -103,7 +103,7 @@ func expansionKind(err error) FailureKind {
 	return MayBeRunning
 }
 
-func isBadAnswer(err error) bool { return errors.Is(err, ErrTooSmall) || errors.Is(err, errTooLarge) }
+func isBadResponse(err error) bool { return errors.Is(err, ErrTooSmall) || errors.Is(err, errTooLarge) }
 
 func modificationKind(err error) FailureKind {
 	switch code := drivererr.CodeOf(err); {

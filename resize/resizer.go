@@ -61,7 +61,7 @@ type Resizer struct {
 }
 
 // An ExpandFunc calls ControllerExpandVolume, and returns its capacity_bytes and node_expansion_required.
-type ExpandFunc = func(ctx context.Context, attempt Attempt) (size resource.Quantity, nodeStep bool, err error)
+type ExpandFunc = func(ctx context.Context, attempt Attempt) (size resource.Quantity, nodeExpansionRequired bool, err error)
 
 // A ModifyFunc calls ControllerModifyVolume.
 type ModifyFunc = func(ctx context.Context, attempt Attempt, parameters map[string]string) error

@@ -63,10 +63,10 @@ func (o operation) heldBackByPod() bool {
 
 func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, error) {
 	var (
-		attempt  Attempt
-		csiForm  *corev1.PersistentVolume
-		size     resource.Quantity
-		nodeStep bool
+		attempt               Attempt
+		csiForm               *corev1.PersistentVolume
+		size                  resource.Quantity
+		nodeExpansionRequired bool
 	)
 	expand := requireNodeExpansion
 	err := preconditions.Call{
@@ -87,7 +87,7 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 			return err
 		},
 		Send: func(ctx context.Context) (err error) {
-			size, nodeStep, err = expand(ctx, attempt.forDriver(csiForm))
+			size, nodeExpansionRequired, err = expand(ctx, attempt.forDriver(csiForm))
 			return err
 		},
 	}.Do(ctx)
@@ -101,11 +101,11 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 	plan.Size = attempt.Size
 	if err == nil {
 		var pvc *corev1.PersistentVolumeClaim
-		pvc, err = FinishExpansion(ctx, o.pvcs, o.pvs, attempt, size, nodeStep)
+		pvc, err = FinishExpansion(ctx, o.pvcs, o.pvs, attempt, size, nodeExpansionRequired)
 		if err == nil {
 			o.announceExpansion(pvc)
 		}
-		if !isBadAnswer(err) {
+		if !isBadResponse(err) {
 			return Result{PVC: pvc, Plan: plan, Done: err == nil}, err
 		}
 	}
@@ -122,6 +122,6 @@ func (o operation) announceExpansion(pvc *corev1.PersistentVolumeClaim) {
 }
 
 // requireNodeExpansion stands in for ControllerExpandVolume for a driver that expands only on the node.
-func requireNodeExpansion(_ context.Context, a Attempt) (size resource.Quantity, nodeStep bool, err error) {
+func requireNodeExpansion(_ context.Context, a Attempt) (size resource.Quantity, nodeExpansionRequired bool, err error) {
 	return a.Size, true, nil
 }

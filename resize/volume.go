@@ -16,7 +16,7 @@ const preResizeAnnotation = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
 // resizeVolume records on the PV, in one write, its new size and whether NodeExpandVolume is required.
 // The capacity falls only when a driver that expands only on the node recovers at a lower size.
-func resizeVolume(ctx context.Context, pvcs PVCClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeStep bool) (*corev1.PersistentVolume, error) {
+func resizeVolume(ctx context.Context, pvcs PVCClient, pvs VolumeClient, attempt Attempt, size resource.Quantity, nodeExpansionRequired bool) (*corev1.PersistentVolume, error) {
 	write := func(pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
 		if why := unbound(attempt.PVC, pv); why != "" {
 			return nil, superseded(attempt.PVC, why)
@@ -38,7 +38,7 @@ func resizeVolume(ctx context.Context, pvcs PVCClient, pvs VolumeClient, attempt
 		if less(capacity, size) || attempt.nodeOnly && (attempt.recovers || pending) {
 			updated.Spec.Capacity = with(pv.Spec.Capacity, storage, size)
 		}
-		if nodeStep && !pending {
+		if nodeExpansionRequired && !pending {
 			before := attempt.PVC.Status.Capacity.Storage()
 			updated.Annotations = with(pv.Annotations, preResizeAnnotation, before.String())
 		}

@@ -20,8 +20,8 @@ type Kind[T any] interface {
 	message
 }
 
-// An encoded is an object as protobuf, with the fields that an informer reads. It never changes. A decoded
-// PersistentVolume or VolumeAttachment takes 1.3 to 2 kB, about three times as much.
+// An encoded is an object as protobuf, with the fields that an informer reads. It never changes. With
+// client-go's decoded objects, the two controllers take twice the memory: see docs/measurements.md.
 type encoded struct {
 	namespace, name, resourceVersion string
 	data                             []byte

@@ -19,7 +19,7 @@ const (
 // so without it hundreds of workers take each step together, and every volume of a burst is ready near its end.
 //
 // A place is for waiting in that limiter. It is given up at the call to the driver, and when a request is
-// slow to be answered, as for a Secret behind a slow key service or a webhook that hangs.
+// slow, as for a Secret behind a slow key service or a webhook that hangs.
 type gate struct {
 	taken chan struct{}
 	// traced says that the client tells when a request has left its limiter. With one that does not use

@@ -55,7 +55,7 @@ func (r *resumer[L]) Watch(ctx context.Context, options metav1.ListOptions) (wat
 	return events, err
 }
 
-// reached fails if the store is older than version. A wrong answer from a server whose versions have no order
+// reached fails if the store is older than version. A wrong result from a server whose versions have no order
 // costs only a list.
 func (r *resumer[L]) reached(ctx context.Context, version string) error {
 	latest, err := r.client.List(ctx, metav1.ListOptions{Limit: 1})

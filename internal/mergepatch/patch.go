@@ -1,5 +1,6 @@
 // Package mergepatch computes the JSON merge patch (RFC 7386) between two Go values.
-// For the types of the Kubernetes API it walks the values, and encodes only the fields that differ.
+// For the types of the Kubernetes API it walks the values, and encodes only the fields that differ. The
+// libraries encode and decode both objects whole, which takes about ten times as long: see docs/measurements.md.
 package mergepatch
 
 import (

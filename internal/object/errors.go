@@ -77,8 +77,8 @@ func Get[T metav1.Object](ctx context.Context, get func(context.Context, string,
 	return obj, About(name, err)
 }
 
-// Undone returns the error for a write that the server accepted, but whose reply lacks what.
+// Undone returns the error for a write that the server accepted, but whose response lacks what.
 func Undone(obj metav1.Object, what string) error {
-	return fmt.Errorf("write %s: the server's reply lacks %s: an admission webhook may have undone it",
+	return fmt.Errorf("write %s: the server's response lacks %s: an admission webhook may have undone it",
 		Describe(obj), what)
 }

@@ -12,7 +12,7 @@ import (
 const PageSize = 250
 
 // EachPage lists from the live server and hands each page to visit, until visit returns false.
-// Unlike client-go's pager it starts no goroutine and holds one page at a time.
+// Under a slow visit, client-go's EachListItem holds twelve pages, and fails once etcd has compacted its snapshot.
 func EachPage[L metav1.ListInterface](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error),
 	labelSelector string, visit func(L) bool,
 ) error {

@@ -9,10 +9,10 @@ import (
 	"time"
 )
 
-var errUnanswered = errors.New("no answer")
+var errNoResponse = errors.New("no response")
 
 // Request calls do, and returns the instant when its last HTTP request was sent, or else when do was called.
-// The context that do gets ends if the server has not begun to answer a request within timeout,
+// The context that do gets ends if the server has not begun to respond to a request within timeout,
 // unless that is zero.
 func Request(ctx context.Context, timeout time.Duration, do func(context.Context) error) (Instant, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -23,15 +23,15 @@ func Request(ctx context.Context, timeout time.Duration, do func(context.Context
 	ctx = context.WithValue(ctx, watchKey{}, w)
 	err := do(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: w.start, GotFirstResponseByte: w.stop}))
 	w.stop()
-	if err != nil && errors.Is(context.Cause(ctx), errUnanswered) {
-		err = fmt.Errorf("the API server did not answer within %v: %w", timeout, context.DeadlineExceeded)
+	if err != nil && errors.Is(context.Cause(ctx), errNoResponse) {
+		err = fmt.Errorf("the API server did not respond within %v: %w", timeout, context.DeadlineExceeded)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.sent, err
 }
 
-// RestsOn tells the [Request] that ctx belongs to, if any, that its answer comes from a request that
+// RestsOn tells the [Request] that ctx belongs to, if any, that its response comes from a request that
 // was sent at another time: an earlier one, or one that another goroutine made for it.
 func RestsOn(ctx context.Context, sent Instant) {
 	if w, ok := ctx.Value(watchKey{}).(*watch); ok {
@@ -58,7 +58,7 @@ func (w *watch) start(string) {
 	defer w.mu.Unlock()
 	w.sent = Now()
 	if w.timeout > 0 {
-		w.timer = time.AfterFunc(w.timeout, func() { w.cancel(errUnanswered) })
+		w.timer = time.AfterFunc(w.timeout, func() { w.cancel(errNoResponse) })
 	}
 }
 

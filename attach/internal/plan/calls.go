@@ -16,7 +16,7 @@ type Call struct {
 	// Began is when its preparation did.
 	Began, Ended time.Time
 	Failed       bool
-	// MayLand is true if it was sent, and ended without a final answer.
+	// MayLand is true if it was sent, and ended without a final response.
 	MayLand  bool
 	TimedOut bool
 }
@@ -25,7 +25,7 @@ type Call struct {
 func (m *Memory) Publishing(nodeID string) {
 	m.GiveUp([]string{nodeID})
 	if !m.WasAttached() {
-		m.node(nodeID).undo = RollBack
+		m.node(nodeID).reason = RollBack
 	}
 }
 
@@ -46,15 +46,15 @@ func (m *Memory) Published(p Plan, c Call, others Others, followUps []time.Durat
 // Unconfirmed notes that the status write after a publish may or may not have been stored. The volume may
 // be mounted from then on, so that publish is not rolled back.
 func (m *Memory) Unconfirmed(nodeID string) {
-	if n := m.node(nodeID); n.undo == RollBack {
-		n.undo, n.unconfirmed = "", m.last.UID
+	if n := m.node(nodeID); n.reason == RollBack {
+		n.reason, n.unconfirmed = "", m.last.UID
 	}
 }
 
 // Unpublished notes how an unpublish went.
 func (m *Memory) Unpublished(p Plan, c Call, followUps []time.Duration) {
 	if p.Limit > 0 && !p.Leftover {
-		m.heldUp += c.Ended.Sub(c.Began)
+		m.earlierIDsTook += c.Ended.Sub(c.Began)
 	}
 	if c.MayLand {
 		m.lateUnpublish = c.Ended
@@ -72,7 +72,7 @@ func (m *Memory) Unpublished(p Plan, c Call, followUps []time.Duration) {
 	}
 }
 
-// LateUnpublish returns when an unpublish last ended without a final answer.
+// LateUnpublish returns when an unpublish last ended without a final response.
 func (m *Memory) LateUnpublish() time.Time { return m.lateUnpublish }
 
 // assumeLateCall assumes that another process's last call for an uncertain object may still land.
@@ -87,9 +87,9 @@ func (m *Memory) assumeLateCall(o Object, now time.Time) {
 
 // leftover returns the unpublish that is due from a node ID once no object asks for anything.
 func (n *node) leftover(now time.Time) (_ Step, due bool) {
-	step := Step{Action: Unpublish, Reason: n.undo, NodeID: n.id, Leftover: true}
-	if n.undo != "" {
-		step.Repeat = n.undo == Terminating || n.failures > 0
+	step := Step{Action: Unpublish, Reason: n.reason, NodeID: n.id, Leftover: true}
+	if n.reason != "" {
+		step.Repeat = n.reason == Terminating || n.failures > 0
 		return step, true
 	}
 	step.Reason, step.FollowUp, step.Repeat = n.repeatFor, true, true
@@ -102,7 +102,7 @@ func (m *Memory) Synced(began, now time.Time) time.Duration {
 	m.republish = m.republish.after(began)
 	all := slices.Clone(m.republish)
 	for _, n := range m.nodes {
-		if n.undo != "" && m.Last().UID == "" {
+		if n.reason != "" && m.Last().UID == "" {
 			all = append(all, now)
 		}
 		n.repeats = n.repeats.after(began)
@@ -125,13 +125,13 @@ func (m *Memory) Prune(now time.Time) (mayUnpublish, needed bool) {
 	m.nodes = slices.DeleteFunc(m.nodes, func(n *node) bool {
 		n.repeats = n.repeats.unexpired(now)
 		unconfirmed := n.unconfirmed != "" && (kept || m.Last().UID != "")
-		return n.undo == "" && !unconfirmed && len(n.repeats) == 0 && now.Sub(n.latePublish) > lateWindow
+		return n.reason == "" && !unconfirmed && len(n.repeats) == 0 && now.Sub(n.latePublish) > lateWindow
 	})
 	if len(m.nodes) > 0 {
 		return true, true
 	}
 	m.nodes = nil
-	mayBeMounted := m.WasAttached() && m.ended != "" && m.fate == abandoned
+	mayBeMounted := m.WasAttached() && m.ended != "" && m.outcome == leftAttached
 	return false, kept || mayBeMounted || m.Last().UID != "" || now.Sub(m.lateUnpublish) <= lateWindow
 }
 
@@ -139,7 +139,7 @@ func (m *Memory) Prune(now time.Time) (mayUnpublish, needed bool) {
 type repeats []time.Time
 
 // repeatsOf returns the follow-ups of a call that has succeeded. late is when the opposite call last ended
-// without a final answer.
+// without a final response.
 func repeatsOf(c Call, late time.Time, followUps []time.Duration) (r repeats) {
 	if c.Began.Sub(late) > lateWindow {
 		return nil

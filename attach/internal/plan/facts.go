@@ -30,14 +30,14 @@ func (o Object) Wanted() bool { return o.UID != "" && !o.Terminating }
 // detaching reports whether the object asks for an unpublish.
 func (o Object) detaching() bool { return o.Terminating && o.Finalizer }
 
-// settled reports whether the object is wanted, and needs no publish.
-func (o Object) settled() bool { return o.Wanted() && o.Attached && !o.DetachError }
+// isPublished reports whether the object is wanted, and needs no publish.
+func (o Object) isPublished() bool { return o.Wanted() && o.Attached && !o.DetachError }
 
 // Others sums up the volume's VolumeAttachments on other nodes.
 type Others struct {
 	WantedOn      []string // the node IDs that the wanted ones record
 	Attached      bool
-	LateUnpublish time.Time // when an unpublish for any of them last ended without a final answer
+	LateUnpublish time.Time // when an unpublish for any of them last ended without a final response
 }
 
 // Add counts one more VolumeAttachment.

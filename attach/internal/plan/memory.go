@@ -22,33 +22,33 @@ type Memory struct {
 	attached types.UID
 	// ended is the last object whose life is over, though a cache may still show it.
 	ended     types.UID
-	fate      fate
+	outcome   outcome
 	keepUntil time.Time // its delete event or its successor may need this memory until then
 
-	nodes         []*node
-	heldUp        time.Duration // how long earlier node IDs have held up the object's detach
-	lateUnpublish time.Time     // when an unpublish last ended without a final answer
-	republish     repeats       // the follow-ups of the last publish
+	nodes          []*node
+	earlierIDsTook time.Duration // how long earlier node IDs have held up the object's detach
+	lateUnpublish  time.Time     // when an unpublish last ended without a final response
+	republish      repeats       // the follow-ups of the last publish
 }
 
-// A fate is what became of a volume when its object's life ended.
-type fate int
+// An outcome is what became of a volume when its VolumeAttachment went, or lost the finalizer.
+type outcome int
 
 const (
-	abandoned fate = iota // it was reported and left where it is
-	undone                // the memory has, or had, a reason to unpublish it
-	detached              // this process detached it
+	leftAttached outcome = iota // it was reported and left where it is
+	toUnpublish                 // the memory has, or had, a reason to unpublish it
+	detached                    // this process detached it
 )
 
 // A node is the part of a memory that concerns one node ID.
 type node struct {
 	id string
-	// undo, if set, is why the volume is to be unpublished from this ID once no object asks for anything.
-	undo Reason
-	// unconfirmed is an object whose status write had no answer after a publish, so it may have said attached.
+	// reason, if set, is why the volume is to be unpublished from this ID once no object asks for anything.
+	reason Reason
+	// unconfirmed is an object whose status write had no response after a publish, so it may have said attached.
 	unconfirmed types.UID
 	failures    int       // how many unpublishes have failed in a row
-	latePublish time.Time // when a publish last ended without a final answer
+	latePublish time.Time // when a publish last ended without a final response
 	repeats     repeats   // the follow-ups of the last unpublish
 	repeatFor   Reason
 }
@@ -84,7 +84,7 @@ func (m *Memory) Observe(o Object, term uint64, now time.Time) (givenUp []string
 	}
 	if replaced {
 		givenUp = append(givenUp, m.end(m.last, now)...)
-		m.heldUp = 0
+		m.earlierIDsTook = 0
 	}
 	if replaced || o.Terminating || !o.Finalizer {
 		m.republish = nil
@@ -110,7 +110,7 @@ func (m *Memory) Observe(o Object, term uint64, now time.Time) (givenUp []string
 		m.GiveUp(pending)
 		givenUp = append(givenUp, pending...)
 	}
-	if inherited && !o.settled() && (o.Finalizer || o.Attached) {
+	if inherited && !o.isPublished() && (o.Finalizer || o.Attached) {
 		m.assumeLateCall(o, now)
 	}
 	return slices.DeleteFunc(givenUp, func(id string) bool { return slices.Contains(o.NodeIDs, id) })
@@ -121,16 +121,16 @@ func (m *Memory) end(o Object, now time.Time) (givenUp []string) {
 	if !o.Finalizer && len(o.NodeIDs) == 0 || m.Ended(o.UID) {
 		return nil
 	}
-	m.ended, m.fate = o.UID, undone
+	m.ended, m.outcome = o.UID, toUnpublish
 	m.keepUntil = now.Add(lateWindow)
 	saysDetached := o.Terminating && !o.Finalizer && !o.Attached
 	if saysDetached || m.handedOver && !o.DetachError {
 		return nil
 	}
 	for _, id := range o.NodeIDs {
-		if m.node(id).undo == "" {
+		if m.node(id).reason == "" {
 			givenUp = append(givenUp, id)
-			m.fate = abandoned
+			m.outcome = leftAttached
 		}
 	}
 	return givenUp
@@ -139,8 +139,8 @@ func (m *Memory) end(o Object, now time.Time) (givenUp []string) {
 // An Event is a watch's delete event, which has the object as it was when the server removed it.
 type Event struct {
 	Object Object
-	// Overtaken says that a later object of the same name has been observed.
-	Overtaken bool
+	// Reordered says that a later object of the same name has been observed.
+	Reordered bool
 	// Missed says that the event came while another process may have been the leader, and acted on it.
 	Missed bool
 	// Unshared says that no other process was the leader when the object was removed.
@@ -158,30 +158,30 @@ func (m *Memory) Deleted(e Event, term uint64, now time.Time) (givenUp []string)
 	o := e.Object
 	raced := o.Finalizer && !o.Terminating
 	switch {
-	case e.Overtaken && m.attached != "" && m.attached != o.UID:
+	case e.Reordered && m.attached != "" && m.attached != o.UID:
 		return nil
 	case o.Terminating:
 		for _, n := range m.nodes {
 			if n.unconfirmed == o.UID {
-				n.undo = Terminating
+				n.reason = Terminating
 			}
 		}
 		switch {
-		case m.Ended(o.UID) && m.fate == detached:
+		case m.Ended(o.UID) && m.outcome == detached:
 			m.keepUntil = time.Time{}
-		case e.Unshared && !e.Overtaken && !m.Ended(o.UID):
+		case e.Unshared && !e.Reordered && !m.Ended(o.UID):
 			givenUp = m.Observe(o, term, now)
 			m.handedOver = false
 		}
-	case m.Ended(o.UID) && m.fate == undone && !o.Attached, m.Ended(o.UID) && m.fate == abandoned && !raced:
+	case m.Ended(o.UID) && m.outcome == toUnpublish && !o.Attached, m.Ended(o.UID) && m.outcome == leftAttached && !raced:
 		return nil // it says nothing new
-	case !e.Overtaken:
+	case !e.Reordered:
 		givenUp = m.Observe(o, term, now)
 	}
 	if raced {
 		m.attached = ""
 		for _, id := range o.NodeIDs {
-			m.node(id).undo = Vanished
+			m.node(id).reason = Vanished
 			if e.Missed {
 				m.node(id).failures = 1 // so that it counts as a repeat
 			}
@@ -195,11 +195,11 @@ func (m *Memory) Deleted(e Event, term uint64, now time.Time) (givenUp []string)
 
 // Detached notes that the unpublishes for the object are over. Those from the later node IDs are left over.
 func (m *Memory) Detached(later []string, now time.Time) {
-	m.ended, m.fate = m.last.UID, detached
+	m.ended, m.outcome = m.last.UID, detached
 	m.keepUntil = now.Add(lateWindow)
 	m.attached = ""
 	for _, id := range later {
-		m.node(id).undo = Terminating
+		m.node(id).reason = Terminating
 	}
 }
 
@@ -207,14 +207,14 @@ func (m *Memory) Detached(later []string, now time.Time) {
 func (m *Memory) GiveUp(nodeIDs []string) {
 	for _, id := range nodeIDs {
 		n := m.node(id)
-		n.undo, n.unconfirmed, n.failures = "", "", 0
+		n.reason, n.unconfirmed, n.failures = "", "", 0
 	}
 }
 
 // Pending returns the node IDs that the volume may be on, though no object may record them.
 func (m *Memory) Pending() (nodeIDs []string) {
 	for _, n := range m.nodes {
-		if n.undo != "" || n.unconfirmed != "" {
+		if n.reason != "" || n.unconfirmed != "" {
 			nodeIDs = append(nodeIDs, n.id)
 		}
 	}

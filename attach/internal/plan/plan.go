@@ -94,19 +94,19 @@ func Next(f *Facts, m *Memory) Plan {
 //  1. One that is attached needs nothing but a follow-up, whatever its node ID or finalizers are.
 //  2. Any other is published to the node's present ID, once in a sync. A failure goes on the object.
 func (f *Facts) attach(m *Memory) Plan {
-	settled := f.Object.settled() && (!f.ForcePublish || f.NoCalls)
+	published := f.Object.isPublished() && (!f.ForcePublish || f.NoCalls)
 	publish := Step{Action: Publish, Reason: Wanted, NodeID: f.NodeID}
 	if f.ForcePublish {
 		publish.Reason = Forced
 	}
 	switch {
-	case f.Done.Attach && f.Object.settled():
+	case f.Done.Attach && f.Object.isPublished():
 		return Plan{}
 	case f.Done.Attach:
 		return Plan{Err: f.Done.Err}
-	case settled && m.republish.due(f.Now) && f.PublishErr == nil && f.NodeID == last(f.Object.NodeIDs):
+	case published && m.republish.due(f.Now) && f.PublishErr == nil && f.NodeID == last(f.Object.NodeIDs):
 		publish.FollowUp = true
-	case settled:
+	case published:
 		return Plan{Idle: "the volume is attached"}
 	case f.NoCalls:
 		return Plan{Step: Step{Action: MarkAttached, Reason: Wanted}}
@@ -143,11 +143,11 @@ func (f *Facts) detach(m *Memory) Plan {
 		case tried && err == nil:
 		case f.Others.want(id):
 			done.GiveUp = append(done.GiveUp, id)
-		case tried, m.heldUp >= earlierIDsLimit:
+		case tried, m.earlierIDsTook >= earlierIDsLimit:
 			done.Later = append(done.Later, id)
 		default:
 			p := unpublish(id, Terminating)
-			p.Limit = earlierIDsLimit - m.heldUp
+			p.Limit = earlierIDsLimit - m.earlierIDsTook
 			return p
 		}
 	}
@@ -169,10 +169,10 @@ func (f *Facts) leftovers(m *Memory) Plan {
 	}
 	for _, n := range m.nodes {
 		step, due := n.leftover(f.Now)
-		barred := f.UnpublishErr != nil || f.Others.want(n.id) || step.Repeat && f.Others.Attached
+		forbidden := f.UnpublishErr != nil || f.Others.want(n.id) || step.Repeat && f.Others.Attached
 		switch {
-		case !due, barred && step.FollowUp:
-		case barred, n.failures >= maxFailures && !step.FollowUp:
+		case !due, forbidden && step.FollowUp:
+		case forbidden, n.failures >= maxFailures && !step.FollowUp:
 			stop.GiveUp = append(stop.GiveUp, n.id)
 		case f.mayTry(n.id) && step.FollowUp:
 			return Plan{Step: step, Limit: followUpLimit}
@@ -182,7 +182,7 @@ func (f *Facts) leftovers(m *Memory) Plan {
 			stop.Err = errors.Join(stop.Err, f.Done.Unpublished[n.id])
 		}
 	}
-	ours := m.Ended(f.Object.UID) && m.fate == detached || f.ForceUnpublish != nil
+	ours := m.Ended(f.Object.UID) && m.outcome == detached || f.ForceUnpublish != nil
 	if ours && f.Object.Attached && f.Object.Held {
 		return Plan{Step: Step{Action: MarkDetached, Reason: Terminating}}
 	}

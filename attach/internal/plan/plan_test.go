@@ -86,7 +86,7 @@ func TestAWantedObject(t *testing.T) {
 		{
 			why:    "nor is a refusal, even if it was never attached",
 			facts:  Facts{Object: uncertain("m1", "m2"), NodeID: "m2", Done: Progress{Attach: true, Err: errDriver}},
-			memory: onM1(node{undo: RollBack}),
+			memory: onM1(node{reason: RollBack}),
 			want:   Plan{Err: errDriver},
 		},
 		{
@@ -108,7 +108,7 @@ func TestAWantedObject(t *testing.T) {
 		{
 			why:    "it comes before its predecessor's rollback",
 			facts:  Facts{Object: fresh, NodeID: "m2"},
-			memory: onM1(node{undo: Vanished}),
+			memory: onM1(node{reason: Vanished}),
 			want:   publish("m2", Wanted),
 		},
 	})
@@ -152,13 +152,13 @@ func TestATerminatingObject(t *testing.T) {
 		{
 			why:    "the newest earlier ID gets what is left of 30 seconds",
 			facts:  Facts{Object: terminating("m1", "m2"), NodeID: "m3", Done: presentDone},
-			memory: Memory{heldUp: 10 * time.Second},
+			memory: Memory{earlierIDsTook: 10 * time.Second},
 			want:   Plan{Step: unpublish("m2", Terminating).Step, Limit: 20 * time.Second},
 		},
 		{
 			why:    "after those, the others are left for later",
 			facts:  Facts{Object: terminating("m1", "m2"), NodeID: "m3", Done: presentDone},
-			memory: Memory{heldUp: 30 * time.Second},
+			memory: Memory{earlierIDsTook: 30 * time.Second},
 			want:   Plan{Step: done, Later: []string{"m2", "m1"}},
 		},
 		{
@@ -187,20 +187,20 @@ func TestLeftovers(t *testing.T) {
 	elsewhere := Facts{Others: Others{Attached: true}}
 	check(t, []row{
 		{why: "nothing is known"},
-		{why: "an operator's removal", facts: Facts{Object: held}, memory: Memory{ended: "uid", fate: abandoned}},
+		{why: "an operator's removal", facts: Facts{Object: held}, memory: Memory{ended: "uid", outcome: leftAttached}},
 		{
 			why:    "our own removal",
 			facts:  Facts{Object: held},
-			memory: Memory{ended: "uid", fate: detached},
+			memory: Memory{ended: "uid", outcome: detached},
 			want:   Plan{Step: Step{Action: MarkDetached, Reason: Terminating}},
 		},
-		{why: "never reported", memory: onM1(node{undo: RollBack}), want: leftover(RollBack)},
+		{why: "never reported", memory: onM1(node{reason: RollBack}), want: leftover(RollBack)},
 		{why: "perhaps reported", memory: onM1(node{unconfirmed: "uid"})},
-		{why: "a racing delete", facts: elsewhere, memory: onM1(node{undo: Vanished}), want: leftover(Vanished)},
-		{why: "no retry if attached", facts: elsewhere, memory: onM1(node{undo: RollBack, failures: 1}), want: givenUp},
-		{why: "no earlier ID while attached", facts: elsewhere, memory: onM1(node{undo: Terminating}), want: givenUp},
-		{why: "ten failures", memory: onM1(node{undo: RollBack, failures: 10}), want: givenUp},
-		{why: "no handle", facts: Facts{UnpublishErr: errCache}, memory: onM1(node{undo: Vanished}), want: givenUp},
+		{why: "a racing delete", facts: elsewhere, memory: onM1(node{reason: Vanished}), want: leftover(Vanished)},
+		{why: "no retry if attached", facts: elsewhere, memory: onM1(node{reason: RollBack, failures: 1}), want: givenUp},
+		{why: "no earlier ID while attached", facts: elsewhere, memory: onM1(node{reason: Terminating}), want: givenUp},
+		{why: "ten failures", memory: onM1(node{reason: RollBack, failures: 10}), want: givenUp},
+		{why: "no handle", facts: Facts{UnpublishErr: errCache}, memory: onM1(node{reason: Vanished}), want: givenUp},
 		{why: "a follow-up is due", memory: onM1(node{repeats: repeats{now}, repeatFor: Terminating}), want: followUp},
 		{why: "no follow-up while attached", facts: elsewhere, memory: onM1(node{repeats: repeats{now}})},
 	})

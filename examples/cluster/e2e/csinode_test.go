@@ -59,7 +59,7 @@ func nextEntries(events watch.Interface) []storagev1.CSINodeDriver {
 // N9, which registrationRace has with a real kubelet. Here the test registers a driver when a new socket appears.
 func TestTheManualsNodePlugin(t *testing.T) {
 	t.Parallel()
-	path := fromTheManual(t, manual(), "## On the node", "Offer:", "Interval: 200e6, Offer:")
+	path := fromTheManual(t, manual("driver"), "## On the node", "Offer:", "Interval: 200e6, Offer:")
 	p := startPlane(t)
 	csiNodes := p.admin.StorageV1().CSINodes()
 	p.grant("plugin", "get,create,delete csinodes", "get nodes")

@@ -30,7 +30,7 @@ func (s *site) runEmbedded(path string) *process {
 func TestTheManualsDriverWithoutSidecars(t *testing.T) {
 	t.Parallel()
 	const kinds = 5 // VolumeAttachments, PVs, CSINodes, PVCs and Pods
-	path := fromTheManual(t, manual(), embedded)
+	path := fromTheManual(t, manual("driver"), embedded)
 	s := startPlane(t).newSite(t)
 	s.addNode("a")
 	fixture.BoundPVC(s.admin, "v0")
@@ -103,11 +103,11 @@ func BenchmarkEmbeddedAtScale(b *testing.B) {
 		return []*process{s.run("attacher"), s.run("resizer")}
 	})
 	measure("shared", []string{"embedded"}, func() []*process {
-		return []*process{s.runEmbedded(fromTheManual(b, manual(), embedded))}
+		return []*process{s.runEmbedded(fromTheManual(b, manual("driver"), embedded))}
 	})
 	measure("unshared", []string{"embedded"}, func() []*process {
 		unshare := []string{"Informers: shared,", "", "shared := ", "_ = "}
-		return []*process{s.runEmbedded(fromTheManual(b, manual(), embedded, unshare...))}
+		return []*process{s.runEmbedded(fromTheManual(b, manual("driver"), embedded, unshare...))}
 	})
 	b.ReportMetric(0, "ns/op")
 }

@@ -20,10 +20,9 @@ import (
 	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
-// fromTheManual builds the first program under a heading of a copy of docs/using.md. edits are pairs of
-// old and new text.
-func fromTheManual(t testing.TB, manual []byte, heading string, edits ...string) (path string) {
-	_, section, _ := strings.Cut(string(manual), heading)
+// fromTheManual builds the first program under a heading of a page. edits are pairs of old and new text.
+func fromTheManual(t testing.TB, page []byte, heading string, edits ...string) (path string) {
+	_, section, _ := strings.Cut(string(page), heading)
 	_, block, _ := strings.Cut(section, "```go\n")
 	source, _, _ := strings.Cut(block, "```")
 	source = strings.NewReplacer(edits...).Replace(source)
@@ -34,7 +33,7 @@ func fromTheManual(t testing.TB, manual []byte, heading string, edits ...string)
 	return path
 }
 
-func manual() []byte { return fixture.Must(os.ReadFile("../../../docs/using.md")) }
+func manual(page string) []byte { return fixture.Must(os.ReadFile("../../../docs/" + page + ".md")) }
 
 func lastRelease() string {
 	releases := strings.Fields(string(fixture.Must(os.ReadFile("../../../.ci/releases"))))
@@ -43,7 +42,7 @@ func lastRelease() string {
 
 func TestTheManualsAttacher(t *testing.T) {
 	t.Parallel()
-	path := fromTheManual(t, manual(), "## An attacher")
+	path := fromTheManual(t, manual("attacher"), "# Run")
 	s := startPlane(t).withVolumes(1)
 	s.run("driver")
 	kubeconfig := filepath.Join(s.dir, "manual.kubeconfig")
@@ -63,7 +62,7 @@ func TestTheManualsAttacher(t *testing.T) {
 // The role is that of an external-resizer from before VolumeAttributesClasses.
 func TestTheManualsResizer(t *testing.T) {
 	t.Parallel()
-	path := fromTheManual(t, manual(), "## A resizer")
+	path := fromTheManual(t, manual("resizer"), "# Run")
 	s := startPlane(t).newSite(t)
 	fixture.BoundPVC(s.admin, "v0")
 	s.run("driver")
@@ -119,7 +118,7 @@ func TestTheManualsDriver(t *testing.T) {
 	t.Parallel()
 	s := startPlane(t).withVolumes(0)
 	s.addNode("b")
-	d := s.runManualDriver(t, fromTheManual(t, manual(), "## In the controller plugin"), 0)
+	d := s.runManualDriver(t, fromTheManual(t, manual("ledger"), "# Serve"), 0)
 	vas := s.admin.StorageV1().VolumeAttachments()
 	attached := func(volume string) (name string) {
 		name = s.ask(volume, "a")
@@ -184,7 +183,7 @@ func TestTheReleasedManualsDriver(t *testing.T) {
 	require.Equal(t, codes.OK, old.publish("v", "a/m1"))
 	old.kill()
 
-	d := s.runManualDriver(t, fromTheManual(t, manual(), "## In the controller plugin"), 1)
+	d := s.runManualDriver(t, fromTheManual(t, manual("ledger"), "# Serve"), 1)
 	eventually(t, "the claim's holder", func() bool { return s.claimsOn("v")[0].Holder.Name == name })
 	fixture.Remove(s.admin.StorageV1().VolumeAttachments(), name)
 	s.ask("v", "b")

@@ -136,7 +136,7 @@ func TestAWebhookInTheWayOfAPublish(t *testing.T) {
 	})
 	hangs.Store(true)
 	t.Run("it hangs", func(t *testing.T) {
-		assert.Nil(t, refused(t, 2*time.Second, "did not answer within 2s").Status.AttachError)
+		assert.Nil(t, refused(t, 2*time.Second, "did not respond within 2s").Status.AttachError)
 	})
 }
 

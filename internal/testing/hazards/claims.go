@@ -175,7 +175,7 @@ func Claims(t *testing.T, c Cluster) {
 	})
 }
 
-// ordinaryClaim returns a claim whose names have the lengths that docs/claims.md gives.
+// ordinaryClaim returns a claim whose names have the lengths that docs/reference.md gives.
 func ordinaryClaim(i int) claims.Claim {
 	return claims.Claim{
 		Holder: claims.Holder{

@@ -2,64 +2,81 @@
 // scratch copy of the one file, which the go command lays over the checkout.
 //
 // Run it from the root of the module. An argument selects the guards whose name or file matches
-// it, as a regular expression. With -build it only checks that each mutant compiles.
+// it, as a regular expression.
 package main
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
-	"slices"
 	"strings"
+
+	"github.com/csistate/csistate/internal/testing/overlay"
 )
 
 func main() {
-	buildOnly := flag.Bool("build", false, "Only check that each mutant compiles.")
-	flag.Parse()
-	if err := run(strings.Join(flag.Args(), "|"), *buildOnly); err != nil {
+	if err := run(strings.Join(os.Args[1:], "|")); err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}
 }
 
-func run(pattern string, buildOnly bool) error {
+func run(pattern string) error {
 	selected, err := regexp.Compile(pattern)
 	if err != nil {
 		return err
 	}
-	if err := stale(".", mutants()); err != nil {
-		return err
+	var results []error
+	for dir, mutants := range guards() {
+		for _, m := range mutants {
+			if !selected.MatchString(m.name + " " + m.file) {
+				continue
+			}
+			if test, err := failingTest(dir); test != "" || err != nil { // the go command caches a pass
+				return errors.Join(fmt.Errorf("%s fails with every guard in place: %s", dir, test), err)
+			}
+			results = append(results, m.try(dir))
+		}
 	}
-	chosen := slices.DeleteFunc(mutants(), func(m mutant) bool { return !selected.MatchString(m.name + " " + m.file) })
-	if len(chosen) == 0 {
+	if len(results) == 0 {
 		return fmt.Errorf("no mutant matches %q", pattern)
 	}
-	if buildOnly {
-		for _, m := range chosen {
-			err = errors.Join(err, m.with(m.build))
-		}
+	fmt.Println(len(results), "tried")
+	return errors.Join(results...)
+}
+
+// try prints the name of a test in dir that fails without the guard.
+func (m mutant) try(dir string) (err error) {
+	scratch, err := os.MkdirTemp("", "mutant")
+	if err != nil {
 		return err
 	}
-
-	missed := 0
-	passes := map[suite]bool{} // with every guard in place
-	for _, m := range chosen {
-		if !passes[m.suite()] { // or any failure would count as a catch
-			if output, err := m.suite().test("", m.suite().selection()); err != nil {
-				return fmt.Errorf("the tests fail with every guard in place:\n%s", output)
-			}
-			passes[m.suite()] = true
-		}
-		if err := m.with(m.try); err != nil {
-			fmt.Printf("MISSED  %s: %v\n", m.name, err)
-			missed++
-		}
+	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	overlayFlag, err := overlay.Replace(scratch, m.file, m.guard, m.without)
+	if err != nil {
+		return err
 	}
-	fmt.Printf("%d caught, %d missed\n", len(chosen)-missed, missed)
-	if missed > 0 {
-		return errors.New("a guard can be taken out unnoticed")
+	test, err := failingTest(dir, overlayFlag)
+	if test == "" {
+		return errors.Join(fmt.Errorf("no test notices the loss of %q", m.name), err)
 	}
+	fmt.Printf("%s: %s\n", m.name, test)
 	return nil
+}
+
+// failingTest returns the name of a test in dir that fails, or "". It runs the explorer's last.
+func failingTest(dir string, flags ...string) (string, error) {
+	for _, selection := range []string{"-skip=TestExplore", "-run=TestExplore"} {
+		args := append([]string{"-C", dir, "test", "-vet=off", "-failfast", "-timeout=5m", selection}, flags...)
+		output, err := exec.Command("go", append(args, ".")...).CombinedOutput()
+		if failed := regexp.MustCompile(`--- FAIL: (\S+)`).FindAllSubmatch(output, -1); failed != nil {
+			return string(failed[len(failed)-1][1]), nil
+		}
+		if err != nil {
+			return "", fmt.Errorf("%w\n%s", err, output)
+		}
+	}
+	return "", nil
 }

@@ -1,24 +1,19 @@
 package main
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
+
+	"github.com/csistate/csistate/internal/testing/overlay"
 )
 
-const root = "../../.."
-
 func TestEveryMutantStillFitsTheCode(t *testing.T) {
-	if err := stale(root, mutants()); err != nil {
-		t.Error(err)
+	for _, mutants := range guards() {
+		for _, m := range mutants {
+			_, err := overlay.Mutate(filepath.Join("../../..", m.file), m.guard, m.without)
+			assert.NoError(t, err, "give %q its guard's present text in guards.go", m.name)
+		}
 	}
-}
-
-func TestAStaleMutantSaysWhatToUpdate(t *testing.T) {
-	require.NoError(t, stale(root, []mutant{cut("wrapped anew", "doc.go", "package \n\t csistate")}))
-
-	err := stale(root, []mutant{cut("renamed", "doc.go", "no such guard")})
-	assert.ErrorContains(t, err, `internal/testing/mutants/main_test.go:21: the mutant "renamed" is stale`)
-	assert.ErrorContains(t, err, `doc.go has "no such guard" 0 times`)
 }

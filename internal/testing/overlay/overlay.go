@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 )
 
 // Mutate returns the source of file with the one occurrence of guard replaced. Any run of white space matches
@@ -25,9 +24,6 @@ func Mutate(file, guard, without string) (string, error) {
 		return "", fmt.Errorf("%s has %q %d times, not once", file, guard, len(found))
 	}
 	start, end := found[0][0], found[0][1]
-	if strings.HasPrefix(guard, "\n") {
-		without = "\n" + without
-	}
 	return string(source[:start]) + without + string(source[end:]), nil
 }
 

@@ -10,41 +10,41 @@ import (
 	"github.com/csistate/csistate/internal/csi"
 )
 
-// A stray is a placement that ListVolumes has and that no VolumeAttachment records.
-type stray struct {
+// An unrecordedVolume is a placement that ListVolumes has and that no VolumeAttachment records.
+type unrecordedVolume struct {
 	lists    int  // in a row
 	reported bool // as this cluster's
 }
 
-// findStrays returns the strays of the latest list. It reports each from the second list that has it, since an
+// findUnrecorded returns those of the latest list. It reports each from the second list that has it, since an
 // Event can be lost or expire, and leaves it alone.
-func (l *leader) findStrays(ctx context.Context, published map[string][]string, recorded sets.Set[placement], before map[placement]stray) map[placement]stray {
-	strays := map[placement]stray{}
+func (l *leader) findUnrecorded(ctx context.Context, published map[string][]string, recorded sets.Set[placement], before map[placement]unrecordedVolume) map[placement]unrecordedVolume {
+	unrecorded := map[placement]unrecordedVolume{}
 	confirmed := map[string][]string{}
 	for handle, nodeIDs := range published {
 		for _, id := range nodeIDs {
 			at := placement{handle, id}
-			if recorded.Has(at) || strays[at].lists > 0 {
+			if recorded.Has(at) || unrecorded[at].lists > 0 {
 				continue
 			}
-			strays[at] = stray{lists: before[at].lists + 1, reported: before[at].reported}
-			if isDue(strays[at].lists) {
+			unrecorded[at] = unrecordedVolume{lists: before[at].lists + 1, reported: before[at].reported}
+			if isDue(unrecorded[at].lists) {
 				confirmed[handle] = append(confirmed[handle], id)
 			}
 		}
 	}
 	if len(confirmed) > 0 {
-		for _, at := range l.reportStrays(ctx, confirmed) {
-			strays[at] = stray{lists: strays[at].lists, reported: true}
+		for _, at := range l.reportUnrecorded(ctx, confirmed) {
+			unrecorded[at] = unrecordedVolume{lists: unrecorded[at].lists, reported: true}
 		}
 	}
-	l.countUnrecorded(strays)
-	return strays
+	l.countUnrecorded(unrecorded)
+	return unrecorded
 }
 
-func (l *leader) countUnrecorded(strays map[placement]stray) {
+func (l *leader) countUnrecorded(unrecorded map[placement]unrecordedVolume) {
 	handles := sets.New[string]()
-	for at, s := range strays {
+	for at, s := range unrecorded {
 		if s.reported {
 			handles.Insert(at.handle)
 		}
@@ -55,26 +55,26 @@ func (l *leader) countUnrecorded(strays map[placement]stray) {
 	l.observeCounts()
 }
 
-// reportStrays reports the volumes that have a PersistentVolume or are on one of the cluster's nodes. Any other
+// reportUnrecorded reports the volumes that have a PersistentVolume or are on one of the cluster's nodes. Any other
 // is another cluster's.
-func (l *leader) reportStrays(ctx context.Context, strays map[string][]string) (reported []placement) {
+func (l *leader) reportUnrecorded(ctx context.Context, unrecorded map[string][]string) (reported []placement) {
 	const text = "ListVolumes has the volume %q on the node IDs %q with no VolumeAttachment"
 	for pv := range l.pvs.Snapshot() {
 		spec, err := l.attacher.translate(pv)
-		if err != nil || strays[spec.CSI.VolumeHandle] == nil {
+		if err != nil || unrecorded[spec.CSI.VolumeHandle] == nil {
 			continue
 		}
 		handle := spec.CSI.VolumeHandle
-		warning := fmt.Errorf(text, handle, strays[handle])
+		warning := fmt.Errorf(text, handle, unrecorded[handle])
 		l.warn(ctx, pv, reasonLeftAttached, warning)
-		l.observe(ctx, pv, Result{Idle: warning.Error(), GivenUp: strays[handle]}, nil)
-		for _, id := range strays[handle] {
+		l.observe(ctx, pv, Result{Idle: warning.Error(), GivenUp: unrecorded[handle]}, nil)
+		for _, id := range unrecorded[handle] {
 			reported = append(reported, placement{handle, id})
 		}
-		delete(strays, handle)
+		delete(unrecorded, handle)
 	}
 	handlesOn := map[string][]string{}
-	for handle, nodeIDs := range strays {
+	for handle, nodeIDs := range unrecorded {
 		for _, id := range nodeIDs {
 			handlesOn[id] = append(handlesOn[id], handle)
 		}
