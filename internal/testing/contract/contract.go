@@ -73,7 +73,7 @@ func gets(t *testing.T, what string, want int32, err error) {
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s: got %v, want %v", what, got, want)
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
 	}
 }
 

@@ -81,30 +81,34 @@ func newCustom(k fakeapi.Kind, name string) *unstructured.Unstructured {
 
 func customStatus(t *testing.T, c resource, k fakeapi.Kind) {
 	const name = "status"
-	summary := func(obj *unstructured.Unstructured) string {
+	const sentSize = 1<<53 + 1
+	type fields struct {
+		generation, size int64
+		phase, label     string
+	}
+	fieldsOf := func(obj *unstructured.Unstructured) fields {
 		size, _, _ := unstructured.NestedInt64(obj.Object, "spec", "size")
 		phase, _, _ := unstructured.NestedString(obj.Object, "status", "phase")
-		label := obj.GetLabels()["a"]
-		return fmt.Sprintf("generation=%d size=%d phase=%s label=%s", obj.GetGeneration(), size, phase, label)
+		return fields{generation: obj.GetGeneration(), size: size, phase: phase, label: obj.GetLabels()["a"]}
 	}
-	created := summary(create(t, c, newCustom(k, name)))
-	labelled := summary(fixture.Patch(c, name, `{"metadata":{"labels":{"a":"1"},"generation":7}}`))
-	resized := summary(fixture.Patch(c, name, `{"spec":{"size":2}}`))
-	throughMain := summary(fixture.Patch(c, name, `{"status":{"phase":"main"}}`))
+	created := fieldsOf(create(t, c, newCustom(k, name)))
+	labelled := fieldsOf(fixture.Patch(c, name, `{"metadata":{"labels":{"a":"1"},"generation":7}}`))
+	resized := fieldsOf(fixture.Patch(c, name, `{"spec":{"size":2}}`))
+	throughMain := fieldsOf(fixture.Patch(c, name, `{"status":{"phase":"main"}}`))
 	const everything = `{"metadata":{"labels":{"a":"2"}},"spec":{"size":3},"status":{"phase":"sub"}}`
 
 	if !k.Status {
-		equal(t, "after the create", created, "generation=1 size=9007199254740993 phase=sent label=")
-		equal(t, "after a status", throughMain, "generation=3 size=2 phase=main label=1")
+		equal(t, "after the create", created, fields{generation: 1, size: sentSize, phase: "sent"})
+		equal(t, "after a status", throughMain, fields{generation: 3, size: 2, phase: "main", label: "1"})
 		patchGets(t, "a patch of the subresource", 404, c, name, everything, "status")
 		return
 	}
-	equal(t, "after the create", created, "generation=1 size=9007199254740993 phase= label=")
-	equal(t, "after a label", labelled, "generation=1 size=9007199254740993 phase= label=1")
-	equal(t, "after a change of spec", resized, "generation=2 size=2 phase= label=1")
+	equal(t, "after the create", created, fields{generation: 1, size: sentSize})
+	equal(t, "after a label", labelled, fields{generation: 1, size: sentSize, label: "1"})
+	equal(t, "after a change of spec", resized, fields{generation: 2, size: 2, label: "1"})
 	equal(t, "after a status through the main resource", throughMain, resized)
-	throughStatus := summary(fixture.Patch(c, name, everything, "status"))
-	equal(t, "after a patch of the subresource", throughStatus, "generation=2 size=2 phase=sub label=1")
+	throughStatus := fieldsOf(fixture.Patch(c, name, everything, "status"))
+	equal(t, "after a patch of the subresource", throughStatus, fields{generation: 2, size: 2, phase: "sub", label: "1"})
 }
 
 func customRequests(t *testing.T, c resource, k fakeapi.Kind) {

@@ -53,7 +53,8 @@ func (s Server) pvcStatus(t *testing.T) {
 
 	pvc := fixture.Patch(pvcs, name, `{"metadata":{"annotations":{"a":"b"},"labels":{"c":"d"}},`+
 		`"spec":{"resources":{"requests":{"storage":"9Gi"}}},"status":{"capacity":{"storage":"1Mi"}}}`, "status")
-	equal(t, "metadata set through the subresource", pvc.Annotations["a"]+pvc.Labels["c"], "bd")
+	equal(t, "an annotation set through the subresource", pvc.Annotations["a"], "b")
+	equal(t, "a label set through the subresource", pvc.Labels["c"], "d")
 	equal(t, "the spec after a status patch", pvc.Spec.Resources.Requests.Storage().String(), "1Gi")
 	equal(t, "a lowered capacity", pvc.Status.Capacity.Storage().String(), "1Mi")
 

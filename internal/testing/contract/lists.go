@@ -28,10 +28,10 @@ func (s Server) lists(t *testing.T) {
 		cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"set": set}}}
 		fixture.Must(configMaps.Create(ctx, cm, metav1.CreateOptions{}))
 	}
-	list := func(opts metav1.ListOptions) (page *corev1.ConfigMapList, names string) {
+	list := func(opts metav1.ListOptions) (page *corev1.ConfigMapList, names []string) {
 		page = fixture.Must(configMaps.List(ctx, opts))
 		for i := range page.Items {
-			names += page.Items[i].Name
+			names = append(names, page.Items[i].Name)
 		}
 		return page, names
 	}
@@ -40,9 +40,9 @@ func (s Server) lists(t *testing.T) {
 	create("b", "out")
 	create("d", "in")
 	_, names := list(metav1.ListOptions{FieldSelector: "metadata.name=b"})
-	equal(t, "a list by name", names, "b")
+	equal(t, "a list by name", names, []string{"b"})
 	first, names := list(metav1.ListOptions{LabelSelector: "set=in", Limit: 2})
-	equal(t, "the first page", names, "ac")
+	equal(t, "the first page", names, []string{"a", "c"})
 
 	// These changes come after the first page, so only a watch from its resourceVersion sees them.
 	create("e", "in")
@@ -50,7 +50,7 @@ func (s Server) lists(t *testing.T) {
 	fixture.Patch(configMaps, "a", `{"metadata":{"labels":{"set":"out"}}}`)
 	fixture.Patch(configMaps, "c", `{"data":{"k":"v"}}`)
 	second, names := list(metav1.ListOptions{LabelSelector: "set=in", Limit: 2, Continue: first.Continue})
-	equal(t, "the second page, from the first one's snapshot", names, "d")
+	equal(t, "the second page, from the first one's snapshot", names, []string{"d"})
 	equal(t, "the token after the last page", second.Continue, "")
 
 	fromFirstPage := metav1.ListOptions{LabelSelector: "set=in", ResourceVersion: first.ResourceVersion}
