@@ -214,12 +214,12 @@ func (t *truth) land(call backend.Call, apply func(), late bool) error {
 func (t *truth) checkLanding(call backend.Call, cause string) {
 	at := placement{volume: call.Volume, machine: call.NodeID}
 	last := t.landed[at]
-	overtaken := last.Sent.After(call.Sent)
-	if !overtaken {
+	reordered := last.Sent.After(call.Sent)
+	if !reordered {
 		t.landed[at] = call
 	}
 	publishes := call.Op == backend.Publish
-	if overtaken && last.Op != call.Op && publishes != t.has(at) {
+	if reordered && last.Op != call.Op && publishes != t.has(at) {
 		t.violation(at, cause, call.Op+"ed after the opposite call that was sent later")
 	}
 	if !publishes || cause == "" {

@@ -21,18 +21,21 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-// A cost is what a sidecar spent on one operation for a number of volumes. Leases and Events are left out.
+// A cost is what a sidecar spent on one operation for a number of volumes.
 type cost struct {
 	operation string
-	requests  map[string]int
-	calls     int
-	wall      time.Duration
-	ready     []time.Duration // when each volume was done
+	traffic
+	wall  time.Duration
+	ready []time.Duration // when each volume was done
 }
 
-func (c cost) String() string {
-	return fmt.Sprint(c.operation, ": ", c.requests, ", ", c.calls, " calls")
+// traffic counts the requests to the API server, other than for Leases and Events, and the calls to the backend.
+type traffic struct {
+	requests byMethod
+	calls    int
 }
+
+type byMethod = map[string]int
 
 // idle starts the driver and a sidecar, and returns once the sidecar's informers are watching.
 func (s *site) idle(sidecar string, informers int, flags []string) *process {
@@ -66,8 +69,7 @@ func (s *site) measure(sidecar, operation, op string, count int, events watch.In
 	require.Len(s.t, ready, count, "the watch ended before the %s did", operation)
 	return cost{
 		operation: operation,
-		requests:  s.proxies[sidecar].taken(),
-		calls:     s.array.Calls(op) - callsBefore,
+		traffic:   traffic{requests: s.proxies[sidecar].taken(), calls: s.array.Calls(op) - callsBefore},
 		wall:      time.Since(start),
 		ready:     ready,
 	}
@@ -170,25 +172,25 @@ func TestAttachCost(t *testing.T) {
 	for _, row := range []struct {
 		name   string
 		flags  []string
-		detach string
+		detach byMethod
 	}{
 		{
 			name:   "under leader election",
 			flags:  append([]string{"--leader-election"}, unlimited...),
-			detach: "map[PATCH:100]",
+			detach: byMethod{"PATCH": 100},
 		},
 		{
 			name:   "without it",
 			flags:  unlimited,
-			detach: "map[GET:100 PATCH:100]",
+			detach: byMethod{"GET": 100, "PATCH": 100},
 		},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			t.Parallel()
 			costs := attachCosts(startPlane(t).withVolumes(100), row.flags)
-			assert.Equal(t, "attach: map[PATCH:300], 100 calls", costs[0].String())
-			assert.Equal(t, "detach: "+row.detach+", 100 calls", costs[1].String())
-			assert.Equal(t, "reattach: map[PATCH:200], 100 calls", costs[2].String())
+			assert.Equal(t, traffic{requests: byMethod{"PATCH": 300}, calls: 100}, costs[0].traffic, "attach")
+			assert.Equal(t, traffic{requests: row.detach, calls: 100}, costs[1].traffic, "detach")
+			assert.Equal(t, traffic{requests: byMethod{"PATCH": 200}, calls: 100}, costs[2].traffic, "reattach")
 		})
 	}
 }
@@ -213,6 +215,6 @@ func TestAVolumeIsReleasedInOneRequest(t *testing.T) {
 
 func TestResizeCost(t *testing.T) {
 	for _, c := range resizeCosts(t, unlimited) {
-		assert.Equal(t, c.operation+": map[PATCH:300], 100 calls", c.String())
+		assert.Equal(t, traffic{requests: byMethod{"PATCH": 300}, calls: 100}, c.traffic, c.operation)
 	}
 }

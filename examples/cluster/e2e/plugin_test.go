@@ -92,7 +92,7 @@ func (c *console) await(want ...string) {
 	defer func() { assert.Equal(c.t, want, got) }()
 	eventually(c.t, fmt.Sprint("the findings ", want), func() bool {
 		got = c.ids()
-		return fmt.Sprint(got) == fmt.Sprint(want)
+		return slices.Equal(got, want)
 	})
 }
 

@@ -45,8 +45,10 @@ func TestProductionSettings(t *testing.T) {
 		s := prepare(t)
 		s.allowSecrets("attacher")
 		attacher := s.idle("attacher", 3, append(flags, "--worker-threads=500"))
-		assert.Equal(t, "attach: map[GET:80 PATCH:240], 80 calls", s.measureAttach("attach", count).String())
-		assert.Equal(t, "detach: map[GET:80 PATCH:80], 80 calls", s.measureDetach(count).String())
+		attached := s.measureAttach("attach", count)
+		assert.Equal(t, traffic{requests: byMethod{"GET": 80, "PATCH": 240}, calls: 80}, attached.traffic)
+		detached := s.measureDetach(count)
+		assert.Equal(t, traffic{requests: byMethod{"GET": 80, "PATCH": 80}, calls: 80}, detached.traffic)
 		assert.Empty(t, attacher.logged(failedSync))
 	})
 	t.Run("driver", func(t *testing.T) {
@@ -66,7 +68,8 @@ func TestProductionSettings(t *testing.T) {
 		s := prepare(t)
 		s.allowSecrets("resizer")
 		resizer := s.idle("resizer", s.resizerInformers(), append(flags, "--workers=500"))
-		assert.Equal(t, "expand: map[GET:80 PATCH:240], 80 calls", s.measureExpand(count).String())
+		expanded := s.measureExpand(count)
+		assert.Equal(t, traffic{requests: byMethod{"GET": 80, "PATCH": 240}, calls: 80}, expanded.traffic)
 		assert.Empty(t, resizer.logged(failedSync))
 	})
 }
