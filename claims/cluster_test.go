@@ -137,7 +137,7 @@ func TestAClaimWhoseVolumeAttachmentIsGone(t *testing.T) {
 		s.ask("n2")
 		s.refuse("unpublish m1", fixture.StatusError(drivererr.NotFound))
 		err := d.publish("m2")
-		assert.Equal(t, "FailedPrecondition", codeOf(err))
+		assert.Equal(t, drivererr.FailedPrecondition, codeOf(err))
 		require.ErrorContains(t, err, "controller unpublish: rpc error: NotFound")
 
 		s.refuse("unpublish m1", nil)
@@ -235,7 +235,7 @@ func TestAClaimPassesToTheNextVolumeAttachmentOnItsNode(t *testing.T) {
 
 // An unpublish waits in the socket of a frozen driver, while another replica serves the next VolumeAttachment.
 func TestAnUnpublishThatWasOvertakenIsRefused(t *testing.T) {
-	overtaken := func(name string, meanwhile func(*site)) {
+	reordered := func(name string, meanwhile func(*site)) {
 		onSite(t, name, func(t *testing.T, s *site) {
 			other := s.driver()
 			other.attach("n1", "m1")
@@ -250,12 +250,12 @@ func TestAnUnpublishThatWasOvertakenIsRefused(t *testing.T) {
 			s.expectOn("m1")
 		})
 	}
-	overtaken("while that wants the volume", func(*site) {})
-	overtaken("or an operator has removed it, and the volume is mounted", func(s *site) {
+	reordered("while that wants the volume", func(*site) {})
+	reordered("or an operator has removed it, and the volume is mounted", func(s *site) {
 		s.mount("n1")
 		s.removeAttachment("n1")
 	})
-	overtaken("or has deleted the record", func(s *site) {
+	reordered("or has deleted the record", func(s *site) {
 		configMaps := s.admin.CoreV1().ConfigMaps(fixture.Namespace)
 		for _, record := range fixture.Must(configMaps.List(context.Background(), metav1.ListOptions{})).Items {
 			fixture.Delete(configMaps, record.Name)
@@ -645,7 +645,7 @@ func TestALedgerThatCannotWorkSaysSo(t *testing.T) {
 		d.stop()
 		for _, err := range []error{d.publish("m1"), d.unpublish("m1")} {
 			require.ErrorContains(t, err, "Run must be running")
-			assert.Equal(t, "Unavailable", codeOf(err))
+			assert.Equal(t, drivererr.Unavailable, codeOf(err))
 		}
 	})
 }

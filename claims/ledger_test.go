@@ -179,7 +179,7 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func codeOf(err error) string { return drivererr.Code(claims.Code(err)).String() }
+func codeOf(err error) drivererr.Code { return drivererr.Code(claims.Code(err)) }
 
 func TestTheLedgerIsIdempotent(t *testing.T) {
 	a, b := replicas(t)
@@ -217,10 +217,10 @@ func TestTheLedgerEnforcesTheAccessMode(t *testing.T) {
 	reader := func(mode claims.AccessMode) claims.Publication {
 		return claims.Publication{AccessMode: mode, ReadOnly: true}
 	}
-	const exists, elsewhere = "AlreadyExists", "FailedPrecondition"
+	const exists, elsewhere = drivererr.AlreadyExists, drivererr.FailedPrecondition
 	for _, test := range []struct {
 		first, second       claims.Publication
-		sameNode, otherNode string
+		sameNode, otherNode drivererr.Code
 	}{
 		{first: writer(singleNodeWriter), second: writer(singleNodeWriter), otherNode: elsewhere},
 		{first: writer(singleNodeWriter), second: reader(singleNodeWriter), sameNode: exists, otherNode: elsewhere},
@@ -238,7 +238,7 @@ func TestTheLedgerEnforcesTheAccessMode(t *testing.T) {
 		{first: writer(multiNodeSingleWriter), second: reader(multiNodeSingleWriter), sameNode: exists},
 		{first: writer(multiNodeSingleWriter), second: writer(multiNodeReaderOnly), sameNode: exists},
 	} {
-		for nodeID, want := range map[string]string{"first": test.sameNode, "other": test.otherNode} {
+		for nodeID, want := range map[string]drivererr.Code{"first": test.sameNode, "other": test.otherNode} {
 			a, b := replicas(t)
 			test.first.NodeID, test.second.NodeID = "first", nodeID
 			require.NoError(t, a.publishAs(test.first))
@@ -309,11 +309,11 @@ func TestADryRunDoesNotConcernACSICall(t *testing.T) {
 func TestAFailedPublishKeepsItsClaimUnlessItWasRefused(t *testing.T) {
 	a, b := replicas(t)
 	a.failNextCall(fixture.StatusError(drivererr.NotFound))
-	assert.Equal(t, "NotFound", codeOf(a.publish("no such node")))
+	assert.Equal(t, drivererr.NotFound, codeOf(a.publish("no such node")))
 	assert.Empty(t, a.stored())
 
 	a.failNextCall(fixture.StatusError(fixture.Internal))
-	assert.Equal(t, "Internal", codeOf(a.publish("n1")))
+	assert.Equal(t, fixture.Internal, codeOf(a.publish("n1")))
 	a.failNextCall(fixture.StatusError(drivererr.NotFound))
 	require.Error(t, a.publish("n1"))
 	require.ErrorIs(t, b.publish("n2"), claims.ErrPublishedElsewhere, "the first call may have attached it")
@@ -328,7 +328,7 @@ func TestAlreadyExistsSaysThatTheNodeHasTheVolume(t *testing.T) {
 	readOnly := singleWriterOn("n1")
 	readOnly.ReadOnly = true
 	a.failNextCall(fixture.StatusError(drivererr.AlreadyExists))
-	assert.Equal(t, "AlreadyExists", codeOf(a.publishAs(readOnly)))
+	assert.Equal(t, drivererr.AlreadyExists, codeOf(a.publishAs(readOnly)))
 	require.ErrorIs(t, b.publish("n2"), claims.ErrPublishedElsewhere)
 	require.NoError(t, b.publish("n1"), "the capability that was refused is not the node's")
 }
@@ -351,17 +351,17 @@ func TestTheLedgerComparesTheAccessType(t *testing.T) {
 	require.NoError(t, a.publish("n"), "as by a driver that does not say")
 	require.NoError(t, a.publishAs(block))
 	require.NoError(t, b.publishAs(block))
-	assert.Equal(t, "AlreadyExists", codeOf(b.publishAs(mount)))
+	assert.Equal(t, drivererr.AlreadyExists, codeOf(b.publishAs(mount)))
 }
 
 func TestAFailedUnpublishOfAnUnknownNodeHoldsUpNoOther(t *testing.T) {
 	a, _ := replicas(t)
 	a.failNextCall(fixture.StatusError(drivererr.NotFound))
-	assert.Equal(t, "NotFound", codeOf(a.unpublish("n1")))
+	assert.Equal(t, drivererr.NotFound, codeOf(a.unpublish("n1")))
 	assert.Empty(t, a.stored())
 
 	a.failNextCall(errors.New("connection reset"))
-	assert.Equal(t, "Unavailable", codeOf(a.unpublish("n1")))
+	assert.Equal(t, drivererr.Unavailable, codeOf(a.unpublish("n1")))
 	require.ErrorIs(t, a.publish("n1"), claims.ErrPending)
 	require.ErrorIs(t, claims.Acquire(t.Context(), a.store, "v", job("pod", "n1")), claims.ErrRefused)
 	require.NoError(t, claims.Acquire(t.Context(), a.store, "v", job("pod", "n2")))
@@ -392,7 +392,7 @@ func TestTheLedgerRefusesBadInputBeforeAnyRequest(t *testing.T) {
 		`node ID "\xff"`:      ledger.Unpublish(ctx, "v", "\xff", noUnpublish),
 	} {
 		require.ErrorContains(t, err, want)
-		assert.Equal(t, "InvalidArgument", codeOf(err), want)
+		assert.Equal(t, drivererr.InvalidArgument, codeOf(err), want)
 	}
 	require.ErrorContains(t, ledger.Unpublish(ctx, "v", "n", nil), "function is nil")
 	require.ErrorContains(t, ledger.Publish(ctx, singleWriterOn("n"), nil), "function is nil")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -94,6 +95,11 @@ func job(name, nodeID string) claims.Claim {
 }
 
 func TestAcquireEnforcesTheMode(t *testing.T) {
+	sharedOn := map[claims.Mode][]string{ // the nodes on which a second claim of the same mode is accepted
+		claims.SingleNode:  {"same"},
+		claims.ManyReaders: {"same", "other"},
+		claims.ManyWriters: {"same", "other"},
+	}
 	for first := claims.SingleWriter; first <= claims.ManyWriters; first++ {
 		for second := claims.SingleWriter; second <= claims.ManyWriters; second++ {
 			for _, node := range []string{"same", "other"} {
@@ -103,12 +109,9 @@ func TestAcquireEnforcesTheMode(t *testing.T) {
 				b.acquire(t, "v", holder)
 				b.acquire(t, "v", holder)
 				err := claims.Acquire(t.Context(), b.Store, "v", rival)
-				switch fmt.Sprint(first, second, " ", node) {
-				case "SingleNode SingleNode same",
-					"ManyReaders ManyReaders same", "ManyReaders ManyReaders other",
-					"ManyWriters ManyWriters same", "ManyWriters ManyWriters other":
+				if second == first && slices.Contains(sharedOn[first], node) {
 					require.NoError(t, err)
-				default:
+				} else {
 					require.ErrorIs(t, err, claims.ErrRefused)
 					require.ErrorContains(t, err, `Job "holder" holds it`)
 				}
@@ -177,10 +180,14 @@ func TestTheReportSaysWhatHappenedAndWhy(t *testing.T) {
 	b.DryRun = false
 	report, err := claims.ReapOnStart(t.Context(), b.Config)
 	require.ErrorIs(t, err, broken)
-	const failed = `[volume "a": Job "dead": failed: its holder is gone: controller unpublish: broken]`
-	assert.Equal(t, failed, fmt.Sprint(report.Failed))
+	require.Len(t, report.Failed, 1)
+	const failed = `volume "a": Job "dead": failed: its holder is gone: controller unpublish: broken`
+	assert.Equal(t, failed, report.Failed[0].String())
 	assert.Equal(t, claims.NodeDetached, report.Failed[0].Claim.Checkpoint)
-	assert.Equal(t, `[volume "b": Job "alive": kept: its holder is alive]`, fmt.Sprint(report.Kept))
+	alive := fixture.Must(b.Store.Get(t.Context(), "b")).Claims[0]
+	kept := claims.Outcome{Volume: "b", Claim: alive, Verdict: claims.Kept, Reason: "its holder is alive"}
+	assert.Equal(t, []claims.Outcome{kept}, report.Kept)
+	assert.Equal(t, `volume "b": Job "alive": kept: its holder is alive`, kept.String())
 	assert.Len(t, report.Released, 2)
 	assert.Equal(t, []string{
 		"node a dead",

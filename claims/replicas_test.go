@@ -68,7 +68,7 @@ func TestARetryTakesOverAtOnceAndLeavesAFence(t *testing.T) {
 		require.ErrorIs(t, a.unpublish("n"), claims.ErrPending, "its own process knows that it is running")
 
 		require.NoError(t, b.unpublish("n"))
-		assert.Equal(t, "Aborted", codeOf(b.publish("n")))
+		assert.Equal(t, drivererr.Aborted, codeOf(b.publish("n")))
 		require.NoError(t, frozen())
 
 		// A repeat of the unpublish keeps the fence, and with no leader a publish lifts it in time.
@@ -232,7 +232,7 @@ func TestAnUnpublishThatWakesAfterItsDeadlineBeginsNoRelease(t *testing.T) {
 		a, b := replicas(t, heldUpAfterItsRead(func() { time.Sleep(time.Hour) }))
 		require.NoError(t, b.publish("n"))
 		err := a.Unpublish(overdue{t.Context(), time.Now().Add(time.Minute)}, "v", "n", noUnpublish)
-		assert.Equal(t, "DeadlineExceeded", codeOf(err))
+		assert.Equal(t, drivererr.DeadlineExceeded, codeOf(err))
 		assert.Equal(t, claims.Held, b.stored()[0].Checkpoint)
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -271,6 +273,6 @@ func FuzzRecord(f *testing.F) {
 		}
 		fixture.Must(store.Put(t.Context(), record))
 		reread := fixture.Must(store.Get(t.Context(), record.Volume))
-		require.Equal(t, fmt.Sprint(record.Claims), fmt.Sprint(reread.Claims))
+		require.Empty(t, cmp.Diff(record.Claims, reread.Claims, cmpopts.EquateEmpty()))
 	})
 }

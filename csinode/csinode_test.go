@@ -37,10 +37,12 @@ func live(c kubernetes.Interface) *storagev1.CSINode {
 	return fixture.Get(c.StorageV1().CSINodes(), "n")
 }
 
-func entries(c kubernetes.Interface) (all []string) {
+type registration struct{ driver, nodeID string }
+
+func entries(c kubernetes.Interface) (all []registration) {
 	if csiNode := live(c); csiNode != nil {
 		for _, d := range csiNode.Spec.Drivers {
-			all = append(all, d.Name+"="+d.NodeID)
+			all = append(all, registration{driver: d.Name, nodeID: d.NodeID})
 		}
 	}
 	return all
@@ -138,9 +140,9 @@ func TestRegisterAndUnregisterTouchOnlyTheirOwnEntry(t *testing.T) {
 
 	// The old machine cannot unregister the new one's entry.
 	require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "n", "a", "m1"))
-	assert.Equal(t, []string{"b=m1", "a=m2"}, entries(c))
+	assert.Equal(t, []registration{{driver: "b", nodeID: "m1"}, {driver: "a", nodeID: "m2"}}, entries(c))
 	require.NoError(t, csinode.Unregister(ctx, c.StorageV1().CSINodes(), "n", "a", "m2"))
-	assert.Equal(t, []string{"b=m1"}, entries(c))
+	assert.Equal(t, []registration{{driver: "b", nodeID: "m1"}}, entries(c))
 
 	c.ClearActions()
 	assert.ErrorContains(t, register(ctx, c, "b", strings.Repeat("x", 257)), "node ID")
@@ -169,12 +171,12 @@ func TestKeepRegisteredRestoresButDoesNotFight(t *testing.T) {
 		replaceNode(c)
 		api.CollectGarbage()
 		require.NoError(t, <-checks)
-		assert.Equal(t, []string{"a=m1"}, entries(c))
+		assert.Equal(t, []registration{{driver: "a", nodeID: "m1"}}, entries(c))
 
 		// A newer machine's entry is reported, and left alone.
 		require.NoError(t, register(ctx, c, "a", "m2"))
 		require.ErrorContains(t, <-checks, `"m2"`)
-		assert.Equal(t, []string{"a=m2"}, entries(c))
+		assert.Equal(t, []registration{{driver: "a", nodeID: "m2"}}, entries(c))
 		cancel()
 		assert.ErrorIs(t, <-done, context.Canceled)
 	})

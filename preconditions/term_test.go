@@ -99,15 +99,18 @@ func (c *candidate) write(holder string) error {
 
 func (c *candidate) renew() { require.NoError(c.t, c.write(c.lock.Identity())) }
 
-// shows checks the term's number, or a part of why it is not held.
-func (c *candidate) shows(want string) {
+// holds checks that the term is held, with this number.
+func (c *candidate) holds(want uint64) {
 	c.t.Helper()
 	number, err := c.term.Current()
-	if err != nil {
-		require.ErrorContains(c.t, err, want)
-		return
-	}
-	require.Equal(c.t, want, fmt.Sprint("term ", number))
+	require.NoError(c.t, err)
+	require.Equal(c.t, want, number)
+}
+
+// holdsNone checks a part of why no term is held.
+func (c *candidate) holdsNone(why string) {
+	c.t.Helper()
+	require.ErrorContains(c.t, fixture.ErrorOf(c.term.Current()), why)
 }
 
 // leader returns a candidate that has just taken over an old Lease.
@@ -116,11 +119,11 @@ func leader(t *testing.T) *candidate {
 	e.candidate("first").renew()
 	time.Sleep(time.Hour)
 	c := e.candidate("us")
-	c.shows("no elector uses the Term")
+	c.holdsNone("no elector uses the Term")
 	_, _, _ = c.lock.Get(t.Context())
-	c.shows("has not acquired")
+	c.holdsNone("has not acquired")
 	c.renew()
-	c.shows("term 1")
+	c.holds(1)
 	return c
 }
 
@@ -129,18 +132,18 @@ func TestATerm(t *testing.T) {
 	bubble(t, "lasts nine tenths of the Lease, and goes on after a late renewal", func(t *testing.T) {
 		c := leader(t)
 		time.Sleep(9*time.Second - time.Nanosecond)
-		c.shows("term 1")
+		c.holds(1)
 		time.Sleep(time.Nanosecond)
-		c.shows("last renewed 9s ago")
+		c.holdsNone("last renewed 9s ago")
 		c.renew()
-		c.shows("term 1")
+		c.holds(1)
 	})
 	bubble(t, "counts from when the renewal was sent", func(t *testing.T) {
 		c := leader(t)
 		time.Sleep(time.Second)
 		c.onReply = func() error { return taking(9 * time.Second)(t.Context()) }
 		c.renew()
-		c.shows("last renewed 9s ago")
+		c.holdsNone("last renewed 9s ago")
 	})
 	bubble(t, "counts from the first write of a second, even a lost one", func(t *testing.T) {
 		c := leader(t)
@@ -151,43 +154,43 @@ func TestATerm(t *testing.T) {
 		time.Sleep(900 * time.Millisecond)
 		c.renew() // other candidates see no change
 		time.Sleep(8100 * time.Millisecond)
-		c.shows("last renewed 9s ago")
+		c.holdsNone("last renewed 9s ago")
 	})
 	bubble(t, "is not extended by a read", func(t *testing.T) {
 		c := leader(t)
 		time.Sleep(9 * time.Second)
 		_, _, err := c.lock.Get(t.Context())
 		require.NoError(t, err)
-		c.shows("last renewed")
+		c.holdsNone("last renewed")
 	})
 	bubble(t, "lapses while the machine is suspended", func(t *testing.T) {
 		c := leader(t)
 		c.term.Suspend(time.Minute)
-		c.shows("last renewed 1m0s ago")
+		c.holdsNone("last renewed 1m0s ago")
 	})
 	bubble(t, "ends before a release can land", func(t *testing.T) {
 		c := leader(t)
 		c.onReply = func() error { return errLost }
 		require.ErrorIs(t, c.write(""), errLost)
-		c.shows("no longer holds the Lease default/leader")
+		c.holdsNone("no longer holds the Lease default/leader")
 	})
 	bubble(t, "ends when a read shows an edit by hand", func(t *testing.T) {
 		c := leader(t)
 		fixture.Patch(c.admin, "leader", `{"spec":{"holderIdentity":"another"}}`)
 		_, _, _ = c.lock.Get(t.Context())
-		c.shows("no longer holds")
+		c.holdsNone("no longer holds")
 		require.ErrorContains(t, c.write(""), "not releasing the Lease default/leader")
 		c.renew()
-		c.shows("term 2")
+		c.holds(2)
 		fixture.Delete(c.admin, "leader")
 		_, _, _ = c.lock.Get(t.Context())
-		c.shows("no longer holds")
+		c.holdsNone("no longer holds")
 	})
 	bubble(t, "on a new Lease begins one duration later, and a call waits for that", func(t *testing.T) {
 		c := leader(t)
 		fixture.Delete(c.admin, "leader")
 		c.renew()
-		c.shows("the term begins in 10s")
+		c.holdsNone("the term begins in 10s")
 		call := preconditions.Call{Timeout: time.Second, Term: &c.term, Authorize: succeed, Send: succeed}
 		start := time.Now()
 		done := make(chan error)
@@ -196,7 +199,7 @@ func TestATerm(t *testing.T) {
 		c.renew()
 		require.NoError(t, <-done)
 		assert.Equal(t, 10*time.Second, time.Since(start))
-		c.shows("term 2")
+		c.holds(2)
 	})
 	bubble(t, "does not go on in a copy of the Lease", func(t *testing.T) {
 		c := leader(t)
@@ -205,7 +208,7 @@ func TestATerm(t *testing.T) {
 		fixture.Delete(c.admin, "leader") // another may have led since
 		fixture.Must(c.admin.Create(t.Context(), restored, metav1.CreateOptions{}))
 		c.renew()
-		c.shows("the term begins in 10s")
+		c.holdsNone("the term begins in 10s")
 	})
 	bubble(t, "waits too if the new Lease's creator releases it at once", func(t *testing.T) {
 		deposed := leader(t)
@@ -215,8 +218,8 @@ func TestATerm(t *testing.T) {
 		require.NoError(t, creator.write(""))
 		time.Sleep(3 * time.Second)
 		third.renew()
-		deposed.shows("term 1")
-		third.shows("the term begins in 8s")
+		deposed.holds(1)
+		third.holdsNone("the term begins in 8s")
 	})
 	bubble(t, "keeps a deposed leader from releasing its successor's Lease", func(t *testing.T) { // D9
 		deposed := leader(t)
@@ -236,16 +239,16 @@ func TestATerm(t *testing.T) {
 			first.renew()
 		}
 		require.ErrorContains(t, twin.write(""), "not releasing", "its elector takes it for the leader")
-		first.shows("term 1")
-		twin.shows("has not acquired")
+		first.holds(1)
+		twin.holdsNone("has not acquired")
 
 		// The twin takes over as any standby does, once it has seen no renewal for the whole duration.
 		require.Error(t, twin.write("us"))
 		time.Sleep(10 * time.Second)
 		twin.renew()
-		twin.shows("term 1")
+		twin.holds(1)
 		require.ErrorContains(t, first.write("us"), "under the same identity")
-		first.shows("no longer holds")
+		first.holdsNone("no longer holds")
 	})
 	bubble(t, "ends at a renewal that this process did not send", func(t *testing.T) { // D12
 		c := leader(t)
@@ -253,13 +256,13 @@ func TestATerm(t *testing.T) {
 		now := time.Now().Format(metav1.RFC3339Micro)
 		fixture.Patch(c.admin, "leader", fmt.Sprintf(`{"spec":{"renewTime":%q}}`, now))
 		_, _, _ = c.lock.Get(t.Context())
-		c.shows("no longer holds")
+		c.holdsNone("no longer holds")
 	})
 	bubble(t, "refuses to serve two Leases", func(t *testing.T) {
 		c := leader(t)
 		c.lock.LeaseMeta.Name = "another"
 		c.renew()
-		c.shows("default/leader and default/another")
+		c.holdsNone("default/leader and default/another")
 	})
 	bubble(t, "ignores a dry run, and other kinds", func(t *testing.T) {
 		c := leader(t)
@@ -269,7 +272,7 @@ func TestATerm(t *testing.T) {
 		config := serve(t, answerOK)
 		config.Wrap(c.term.Wrap)
 		require.NoError(t, request(config, -1)(t.Context()))
-		c.shows("term 1")
+		c.holds(1)
 	})
 	bubble(t, "reads JSON as well as protobuf", func(t *testing.T) {
 		for _, contentType := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf} {
@@ -277,7 +280,7 @@ func TestATerm(t *testing.T) {
 			e.config.ContentType = contentType
 			c := e.candidate("us")
 			c.renew()
-			c.shows("the term begins in 10s")
+			c.holdsNone("the term begins in 10s")
 		}
 	})
 }

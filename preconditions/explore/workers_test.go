@@ -24,19 +24,21 @@ func TestExploreGivesOneResultOnAnyNumberOfWorkers(t *testing.T) {
 		if seed%2 == 0 {
 			p.forbidden = slices.Max(outcomeOf(t, p, true).states)
 		}
-		outcome := func(workers int) string {
+		outcome := func(workers int) (explore.Result, error) {
 			scenario := p.scenario(true, func(string) {})
 			scenario.Workers = workers
 			result, err := explore.Run(t.Context(), scenario)
 			if err != nil {
 				failed++
 			}
-			return fmt.Sprint(result, err)
+			return result, err
 		}
 
-		want := outcome(1)
+		want, wantErr := outcome(1)
 		for _, workers := range []int{2, 7} {
-			assert.Equal(t, want, outcome(workers), "seed %d on %d workers", seed, workers)
+			got, err := outcome(workers)
+			assert.Equal(t, want, got, "seed %d on %d workers", seed, workers)
+			assert.Equal(t, fmt.Sprint(wantErr), fmt.Sprint(err), "the trace of seed %d on %d workers", seed, workers)
 		}
 	}
 	assert.NotZero(t, failed)
