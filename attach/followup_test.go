@@ -22,15 +22,22 @@ import (
 	"github.com/csistate/csistate/preconditions"
 )
 
-const (
-	errTimedOut = fixture.StatusError(drivererr.DeadlineExceeded)
+const errTimedOut = fixture.StatusError(drivererr.DeadlineExceeded)
 
-	attached      = "ControllerPublishVolume m1 Wanted, MarkAttached Wanted"
-	detached      = "ControllerUnpublishVolume m1 Terminating, MarkDetached Terminating"
-	publishAgain  = "ControllerPublishVolume m1 Wanted follow-up"
-	unpublishOnce = "ControllerUnpublishVolume m1 Terminating follow-up"
-	noObject      = "no VolumeAttachment of this driver has the name"
+var (
+	attached, detached        = hazards.Attached, hazards.Detached
+	alreadyAttached, noObject = hazards.AlreadyAttached, hazards.NoObject
+
+	rolledBack = hazards.Did(hazards.Publish("m1", attach.Wanted), hazards.Unpublish("m1", attach.RollBack))
+
+	publishAgain   = hazards.Step{Action: attach.CallPublish, Reason: attach.Wanted, NodeID: "m1", FollowUp: true}
+	unpublishAgain = hazards.Step{
+		Action: attach.CallUnpublish, Reason: attach.Terminating, NodeID: "m1", FollowUp: true,
+	}
 )
+
+// unpublish is the call for a VolumeAttachment that is being deleted.
+func unpublish(nodeID string) hazards.Step { return hazards.Unpublish(nodeID, attach.Terminating) }
 
 // A timedRig is a rig with one attacher, on a fake clock.
 type timedRig struct {
@@ -49,7 +56,7 @@ func timed(t *testing.T, name string, play func(*testing.T, timedRig)) {
 }
 
 // does checks the outcome of one sync.
-func (r timedRig) does(want string) {
+func (r timedRig) does(want hazards.Outcome) {
 	r.T.Helper()
 	require.Equal(r.T, want, r.Reconcile(r.a))
 }
@@ -76,7 +83,7 @@ func (r timedRig) attachAndDetachAfterATimeout() {
 	r.failOnce("publish m1", errTimedOut)
 	r.does(attached)
 	fixture.Delete(r.VAs, r.Name)
-	r.does(detached + ", again in 30s")
+	r.does(detached.AgainIn(30 * time.Second))
 }
 
 // onNodeB creates the volume's VolumeAttachment on a second node, with the ID b1.
@@ -89,12 +96,12 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 	timed(t, "it lands 90 seconds after a re-attach", func(t *testing.T, r timedRig) {
 		r.detachAfter(errTimedOut)
 		r.Create()
-		r.does(attached + ", again in 30s")
+		r.does(attached.AgainIn(30 * time.Second))
 		time.Sleep(29 * time.Second)
-		r.does("the volume is attached, again in 1s")
+		r.does(alreadyAttached.AgainIn(time.Second))
 		time.Sleep(time.Second)
 		r.client.ClearActions()
-		r.does(publishAgain + ", again in 1m30s")
+		r.does(hazards.Did(publishAgain).AgainIn(90 * time.Second))
 		requests := fixture.Requests(r.client)
 		assert.Equal(t, []string{"patch volumeattachments"}, requests, "a follow-up costs one request")
 
@@ -103,11 +110,11 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		r.Calls = nil
 		r.Sync(r.a)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(hazards.Calls{"publish m1"}, hazards.PublishedTo{"m1"})
 
 		time.Sleep(8 * time.Minute)
-		r.does(publishAgain)
-		r.does("the volume is attached")
+		r.does(hazards.Did(publishAgain))
+		r.does(alreadyAttached)
 	})
 	timed(t, "a publish to another node is repeated too", func(t *testing.T, r timedRig) {
 		r.detachAfter(errTimedOut)
@@ -119,13 +126,13 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		r.Sync(r.a)
 		time.Sleep(10 * time.Minute)
 		r.Refuse["publish m1"] = errors.New("busy")
-		r.does(publishAgain + " failed, error")
+		r.does(hazards.FailedAt(publishAgain))
 		result, err := r.a.Reconcile(t.Context(), r.Name)
 		require.ErrorContains(t, err, "busy")
 		assert.Zero(t, result.RequeueAfter, "the retries back off")
 		assert.Equal(t, attachedTo("m1"), r.VA().Status)
 		time.Sleep(11 * time.Minute)
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 	timed(t, "a follow-up records new metadata", func(t *testing.T, r timedRig) {
 		r.detachAfter(errTimedOut)
@@ -153,13 +160,13 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		r.Sync(r.a)
 		fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers)
 		time.Sleep(30 * time.Second)
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 	timed(t, "at the caller's times, or never", func(t *testing.T, r timedRig) {
 		r.a.FollowUps = []time.Duration{time.Second}
 		r.detachAfter(errTimedOut)
 		r.Create()
-		r.does(attached + ", again in 1s")
+		r.does(attached.AgainIn(time.Second))
 		r.a.FollowUps = []time.Duration{}
 		assert.Zero(t, fixture.Must(r.a.ForcePublish(t.Context(), r.Name)).RequeueAfter)
 		r.a.FollowUps = []time.Duration{time.Minute, time.Second}
@@ -170,7 +177,7 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		fixture.Delete(r.VAs, r.Name)
 		r.does(detached)
 		r.Create()
-		r.does(attached + ", again in 30s")
+		r.does(attached.AgainIn(30 * time.Second))
 	})
 	timed(t, "an unpublish by a leader between two of our terms counts", func(_ *testing.T, r timedRig) {
 		r.a.Term = &preconditions.Term{}
@@ -180,7 +187,7 @@ func TestALateUnpublishIsFollowedUp(t *testing.T) {
 		fixture.Lead(r.a.Term, 3)
 		r.does(detached)
 		r.Create()
-		r.does(attached + ", again in 30s")
+		r.does(attached.AgainIn(30 * time.Second))
 	})
 }
 
@@ -189,7 +196,7 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 		r.Exclusive = true
 		r.attachAndDetachAfterATimeout()
 		time.Sleep(30 * time.Second)
-		r.does(unpublishOnce + ", again in 1m30s")
+		r.does(hazards.Did(unpublishAgain).AgainIn(90 * time.Second))
 
 		r.Backend("m1", true) // the publish that timed out lands
 		next := r.onNodeB()
@@ -198,7 +205,7 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 		r.Calls = nil
 		r.Sync(r.a)
 		require.NoError(t, fixture.ErrorOf(r.a.Reconcile(t.Context(), next)))
-		r.Expect("[unpublish m1 publish b1]", "[b1]")
+		r.Expect(hazards.Calls{"unpublish m1", "publish b1"}, hazards.PublishedTo{"b1"})
 
 		time.Sleep(8 * time.Minute)
 		r.does(noObject) // some drivers would detach b1
@@ -211,7 +218,7 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 			return []*storagev1.VolumeAttachment{fixture.Get(r.VAs, next)}, nil
 		}
 		time.Sleep(30 * time.Second)
-		r.does(noObject + ", again in 1m30s")
+		r.does(noObject.AgainIn(90 * time.Second))
 	})
 	timed(t, "not for a successor that the cache lacks", func(_ *testing.T, r timedRig) {
 		r.attachAndDetachAfterATimeout()
@@ -219,7 +226,7 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 		r.Sync(r.Attacher())
 		r.a.CachedAttachment = func(string) (*storagev1.VolumeAttachment, error) { return nil, nil }
 		time.Sleep(30 * time.Second)
-		r.does("the volume is attached, again in 1m30s")
+		r.does(alreadyAttached.AgainIn(90 * time.Second))
 	})
 	timed(t, "never at the same time as a publish to another node", func(t *testing.T, r timedRig) {
 		r.attachAndDetachAfterATimeout()
@@ -233,13 +240,13 @@ func TestALatePublishIsFollowedUp(t *testing.T) {
 		time.Sleep(90 * time.Second)
 		r.DuringCall = func() { assert.True(t, preconditions.IsNotSent(r.Try(r.a))) }
 		require.NoError(t, fixture.ErrorOf(r.a.Reconcile(t.Context(), next)))
-		r.Expect("[unpublish m1 publish b1]", "[b1]")
+		r.Expect(hazards.Calls{"unpublish m1", "publish b1"}, hazards.PublishedTo{"b1"})
 	})
 	timed(t, "a previous leader's publish counts", func(t *testing.T, r timedRig) {
 		fixture.Must(attach.BeginPublish(t.Context(), r.VAs, r.VA(), r.Source(), "m1"))
 		r.does(attached)
 		fixture.Delete(r.VAs, r.Name)
-		r.does(detached + ", again in 30s")
+		r.does(detached.AgainIn(30 * time.Second))
 	})
 }
 
@@ -247,24 +254,24 @@ func TestAnObjectThatVanishes(t *testing.T) {
 	timed(t, "in a racing delete is rolled back, however late the event comes", func(_ *testing.T, r timedRig) { // A27
 		r.does(attached)
 		event := r.RemoveInARace()
-		r.does(noObject + ", gave up on m1")
+		r.does(noObject.GivingUpOn("m1"))
 		time.Sleep(time.Hour)
 		r.a.OnDelete(event)
 		r.failOnce("unpublish m1", fixture.StatusError(fixture.Internal))
 		time.Sleep(time.Minute)
-		r.does("ControllerUnpublishVolume m1 Vanished")
+		r.does(hazards.Did(hazards.Unpublish("m1", attach.Vanished)))
 	})
 	timed(t, "in a racing delete is rolled back by a process that has only the event", func(_ *testing.T, r timedRig) {
 		r.Sync(r.Attacher())
 		stale := r.VA()
 		r.a.OnDelete(r.RemoveInARace())
 		r.cache(stale)
-		r.does("ControllerUnpublishVolume m1 Vanished")
+		r.does(hazards.Did(hazards.Unpublish("m1", attach.Vanished)))
 	})
 	timed(t, "in a racing delete under its publish is rolled back once", func(_ *testing.T, r timedRig) {
 		var event *storagev1.VolumeAttachment
 		r.DuringCall = func() { event = r.RemoveInARace() }
-		r.does("ControllerPublishVolume m1 Wanted, ControllerUnpublishVolume m1 RollBack")
+		r.does(rolledBack)
 		r.a.OnDelete(event)
 		r.does(noObject)
 	})
@@ -273,9 +280,9 @@ func TestAnObjectThatVanishes(t *testing.T) {
 		r.a.OnDelete(r.RemoveInARace())
 		r.Create()
 		r.Sync(r.Attacher())
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 		r.RemoveByHand()
-		r.does(noObject + ", gave up on m1")
+		r.does(noObject.GivingUpOn("m1"))
 	})
 	timed(t, "is not rolled back after another leader's term", func(_ *testing.T, r timedRig) {
 		r.lead(1)
@@ -283,45 +290,45 @@ func TestAnObjectThatVanishes(t *testing.T) {
 		r.elsewhere(r.Name)
 		r.RemoveByHand()
 		r.lead(3)
-		r.does(noObject + ", gave up on m1")
+		r.does(noObject.GivingUpOn("m1"))
 	})
 	timed(t, "by hand is not rolled back with a successor, however much later", func(t *testing.T, r timedRig) {
 		r.does(attached)
 		r.RemoveByHand()
-		r.does(noObject + ", gave up on m1")
+		r.does(noObject.GivingUpOn("m1"))
 		time.Sleep(time.Hour)
 		fixture.Must(r.a.Reconcile(t.Context(), "another"))
 		r.Create()
 		r.failOnce("publish m1", errTimedOut)
 		r.RemoveByHand()
-		r.does(noObject + ", gave up on m1")
+		r.does(noObject.GivingUpOn("m1"))
 	})
 	timed(t, "by hand under a new leader's unpublish is reported", func(_ *testing.T, r timedRig) {
 		r.elsewhere(r.Name)
 		fixture.Delete(r.VAs, r.Name)
 		r.Refuse["unpublish m1"] = errTimedOut
 		r.DuringCall = func() { r.RemoveByHand() }
-		r.does("ControllerUnpublishVolume m1 Terminating failed, gave up on m1")
+		r.does(hazards.Did(unpublish("m1").Failing()).GivingUpOn("m1"))
 	})
 	timed(t, "by hand while its detach waits for a worker is reported", func(_ *testing.T, r timedRig) {
 		r.elsewhere(r.Name)
 		fixture.Delete(r.VAs, r.Name)
 		r.a.OnDelete(r.RemoveByHand())
-		r.does(noObject + ", gave up on m1")
+		r.does(noObject.GivingUpOn("m1"))
 	})
 	timed(t, "also under a forced publish", func(t *testing.T, r timedRig) {
 		r.does(attached)
 		time.Sleep(time.Hour)
 		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
 		require.NoError(t, r.Force(r.a))
-		r.Expect("[publish m1 publish m1]", "[m1]")
+		r.Expect(hazards.Calls{"publish m1", "publish m1"}, hazards.PublishedTo{"m1"})
 	})
 	timed(t, "a publish that was never reported is rolled back at any time", func(_ *testing.T, r timedRig) {
 		r.DuringCall = func() {
 			time.Sleep(5 * time.Minute)
 			fixture.Remove(r.VAs, r.Name)
 		}
-		r.does("ControllerPublishVolume m1 Wanted, ControllerUnpublishVolume m1 RollBack")
+		r.does(rolledBack)
 	})
 }
 
@@ -347,16 +354,15 @@ func TestAnEarlierNodeID(t *testing.T) {
 	timed(t, "that hangs holds a detach for 30 seconds, with all the others", func(t *testing.T, r timedRig) { // A29
 		renamed(r, map[string]time.Duration{"m3": 40 * time.Second, "m2": 20 * time.Second, "m1": time.Hour})
 		start := time.Now()
-		r.does("ControllerUnpublishVolume m3 Terminating, ControllerUnpublishVolume m2 Terminating, " +
-			"ControllerUnpublishVolume m1 Terminating failed, MarkDetached Terminating, again in 1s")
+		detach := hazards.Did(unpublish("m3"), unpublish("m2"), unpublish("m1").Failing(), hazards.MarkDetached)
+		r.does(detach.AgainIn(time.Second))
 		assert.Equal(t, 40*time.Second+30*time.Second, time.Since(start))
 		assert.Nil(t, r.VA())
 	})
 	timed(t, "that is slow gets the whole timeout afterwards", func(_ *testing.T, r timedRig) { // A29
 		renamed(r, map[string]time.Duration{"m2": 40 * time.Second})
-		r.does("ControllerUnpublishVolume m3 Terminating, ControllerUnpublishVolume m2 Terminating failed, " +
-			"MarkDetached Terminating, again in 1s")
-		r.does("ControllerUnpublishVolume m2 Terminating, ControllerUnpublishVolume m1 Terminating")
+		r.does(hazards.Did(unpublish("m3"), unpublish("m2").Failing(), hazards.MarkDetached).AgainIn(time.Second))
+		r.does(hazards.Did(unpublish("m2"), unpublish("m1")))
 	})
 	timed(t, "holds a detach only once", func(t *testing.T, r timedRig) {
 		renamed(r, map[string]time.Duration{"m2": time.Hour, "m1": time.Hour})
@@ -366,7 +372,7 @@ func TestAnEarlierNodeID(t *testing.T) {
 		})
 		require.ErrorContains(t, r.Try(r.a), "down")
 		down = false
-		r.does("ControllerUnpublishVolume m3 Terminating, MarkDetached Terminating, again in 1s")
+		r.does(hazards.Did(unpublish("m3"), hazards.MarkDetached).AgainIn(time.Second))
 	})
 	timed(t, "that hangs afterwards gives way to a new object", func(t *testing.T, r timedRig) {
 		renamed(r, map[string]time.Duration{"m2": time.Hour})
@@ -390,8 +396,8 @@ func TestAnEarlierNodeID(t *testing.T) {
 		r.Calls = nil
 		r.DuringCall = func() { assert.True(t, preconditions.IsNotSent(r.Try(r.a))) }
 		require.NoError(t, fixture.ErrorOf(r.a.Reconcile(t.Context(), r.onNodeB())))
-		r.does(noObject + ", gave up on m1")
-		r.Expect("[publish b1]", "[b1 m1]")
+		r.does(noObject.GivingUpOn("m1"))
+		r.Expect(hazards.Calls{"publish b1"}, hazards.PublishedTo{"b1", "m1"})
 	})
 	timed(t, "is dropped from the annotation after eight newer ones, and reported", func(t *testing.T, r timedRig) {
 		var givenUp []string

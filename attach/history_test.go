@@ -96,8 +96,8 @@ func (h *history) require(holds bool, what string) {
 	}
 }
 
-// answer returns the driver's answer to a call. An operator may make an edit during the call.
-func (h *history) answer() error {
+// respond returns the driver's response to a call. An operator may make an edit during the call.
+func (h *history) respond() error {
 	if h.calm {
 		return nil
 	}
@@ -128,7 +128,7 @@ func (h *history) restart() {
 			return registeredAs(h.idOf[node]), nil
 		},
 		PreparePublish: hazards.Publisher(func(context.Context, string, string) (map[string]string, error) {
-			return nil, h.answer()
+			return nil, h.respond()
 		}),
 		PrepareUnpublish: func(
 			_ context.Context, of *storagev1.VolumeAttachment, _ *corev1.CSIPersistentVolumeSource, nodeID string,
@@ -141,17 +141,17 @@ func (h *history) restart() {
 					recorded := va.Annotations["csi.alpha.kubernetes.io/node-id"]
 					h.require(va.DeletionTimestamp != nil || recorded != nodeID, "an unpublish from the wanted "+nodeID)
 				}
-				return h.answer()
-			}, h.answerRarely()
+				return h.respond()
+			}, h.respondRarely()
 		},
 	}
 }
 
-func (h *history) answerRarely() error {
+func (h *history) respondRarely() error {
 	if h.random.IntN(3) > 0 {
 		return nil
 	}
-	return h.answer()
+	return h.respond()
 }
 
 func (h *history) edit() {
@@ -220,7 +220,7 @@ func (h *history) sync(node, how string) {
 	result, err := operation(h.t.Context(), name)
 	h.noteMount(node, result)
 	undisturbed := len(h.log) == edits
-	h.log = append(h.log, fmt.Sprintln("sync", node, how, "->", hazards.Describe(result, err)))
+	h.log = append(h.log, fmt.Sprintf("sync %s %s -> %+v", node, how, hazards.OutcomeOf(result, err)))
 	h.require(len(result.Steps) > 0 || result.Idle != "" || err != nil, "a silent sync")
 	for _, step := range result.Steps {
 		if step.Action != attach.CallUnpublish {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions"
 )
 
@@ -23,13 +24,13 @@ func TestAPublishNeedsAReplyThatShowsItsRecord(t *testing.T) {
 		err := r.Try(r.Attacher())
 		require.ErrorContains(t, err, "lacks "+lacking)
 		assert.True(t, preconditions.IsNotSent(err))
-		r.Expect("[]", "[]")
+		r.Expect(hazards.Calls{}, hazards.PublishedTo{})
 	}
 
 	r, client := rig(t)
 	fixture.Webhook(client, func(pv *corev1.PersistentVolume) { pv.Finalizers = nil })
 	require.ErrorContains(t, r.Try(r.Attacher()), "admission webhook")
-	r.Expect("[]", "[]")
+	r.Expect(hazards.Calls{}, hazards.PublishedTo{})
 }
 
 func TestAnAttachCountsOnlyIfTheReplyShowsIt(t *testing.T) {

@@ -191,7 +191,7 @@ func TestAnInlineVolume(t *testing.T) {
 	r.Sync(r.Attacher())
 	fixture.Delete(r.VAs, r.Name)
 	r.Sync(r.Attacher())
-	r.Expect("[publish m1 unpublish m1]", "[]")
+	r.Expect(hazards.Calls{"publish m1", "unpublish m1"}, hazards.PublishedTo{})
 	assert.NotContains(t, fixture.Requests(client), "patch persistentvolumes")
 }
 
@@ -226,7 +226,7 @@ func TestASyncThatPanicsBlocksNoLaterOne(t *testing.T) {
 
 	a.CachedAttachment = lister
 	require.NoError(t, r.Try(a))
-	r.Expect("[publish m1]", "[m1]")
+	r.Expect(hazards.Calls{"publish m1"}, hazards.PublishedTo{"m1"})
 }
 
 func TestForcePublishCallsTheDriverAgain(t *testing.T) {
@@ -234,7 +234,7 @@ func TestForcePublishCallsTheDriverAgain(t *testing.T) {
 	a := r.Attacher()
 	r.Sync(a)
 	require.NoError(t, r.Force(a))
-	r.Expect("[publish m1 publish m1]", "[m1]")
+	r.Expect(hazards.Calls{"publish m1", "publish m1"}, hazards.PublishedTo{"m1"})
 	assert.Equal(t, attach.Attached, attach.StateOf(r.VA()))
 }
 
@@ -256,7 +256,7 @@ func TestAProcessFrozenAfterItsAuthorizingRequestSendsNoCall(t *testing.T) {
 		frozen = true
 		require.ErrorIs(t, r.Try(r.Attacher()), context.DeadlineExceeded)
 		assert.Nil(t, r.VA().Status.DetachError)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(hazards.Calls{"publish m1"}, hazards.PublishedTo{"m1"})
 	})
 }
 
@@ -315,7 +315,7 @@ func TestAVolumeReleasedUnderAnotherAttachersCacheCanStillBeDetached(t *testing.
 	r.Sync(a)
 	fixture.Delete(r.VAs, r.Name)
 	r.Sync(r.Attacher())
-	r.Expect("[publish m1 unpublish m1]", "[]")
+	r.Expect(hazards.Calls{"publish m1", "unpublish m1"}, hazards.PublishedTo{})
 }
 
 func TestTheStepsRecordWhatADetachNeeds(t *testing.T) {

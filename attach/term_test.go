@@ -2,7 +2,6 @@ package attach_test
 
 import (
 	"context"
-	"fmt"
 	"testing"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
@@ -33,11 +33,11 @@ func (r timedRig) cache(va *storagev1.VolumeAttachment) {
 }
 
 // costs checks the requests of one sync.
-func (r timedRig) costs(name, want string) {
+func (r timedRig) costs(name string, want ...string) {
 	r.T.Helper()
 	r.client.ClearActions()
 	require.NoError(r.T, fixture.ErrorOf(r.a.Reconcile(r.T.Context(), name)))
-	assert.Equal(r.T, want, fmt.Sprint(fixture.Requests(r.client)))
+	assert.Equal(r.T, want, fixture.Requests(r.client))
 }
 
 // elsewhere syncs with another attacher, and makes no request that counts.
@@ -50,19 +50,19 @@ func TestADetachUnderATerm(t *testing.T) {
 		r.lead(1)
 		r.does(attached)
 		fixture.Delete(r.VAs, r.Name)
-		r.costs(r.Name, "[patch volumeattachments]")
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.costs(r.Name, "patch volumeattachments")
+		r.Expect(hazards.Calls{"publish m1", "unpublish m1"}, hazards.PublishedTo{})
 	})
 	timed(t, "takes one after a new leader's first", func(_ *testing.T, r timedRig) {
 		second := r.onNodeB()
 		r.elsewhere(r.Name)
 		r.elsewhere(second)
 		r.lead(1)
-		r.costs(second, "[]") // for the informer's add
+		r.costs(second) // no request for the informer's add
 		fixture.Delete(r.VAs, r.Name)
-		r.costs(r.Name, "[list volumeattachments patch volumeattachments]")
+		r.costs(r.Name, "list volumeattachments", "patch volumeattachments")
 		fixture.Delete(r.VAs, second)
-		r.costs(second, "[patch volumeattachments]")
+		r.costs(second, "patch volumeattachments")
 	})
 	timed(t, "is not sent twice from a cache that lags", func(_ *testing.T, r timedRig) {
 		r.lead(1)
@@ -70,8 +70,8 @@ func TestADetachUnderATerm(t *testing.T) {
 		fixture.Delete(r.VAs, r.Name)
 		r.cache(r.VA())
 		r.does(detached)
-		r.costs(r.Name, "[get volumeattachments]")
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.costs(r.Name, "get volumeattachments")
+		r.Expect(hazards.Calls{"publish m1", "unpublish m1"}, hazards.PublishedTo{})
 	})
 	timed(t, "is not sent again after a live read has shown the object gone", func(_ *testing.T, r timedRig) {
 		r.lead(1)
@@ -80,7 +80,7 @@ func TestADetachUnderATerm(t *testing.T) {
 		r.cache(r.VA())
 		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
 		r.Refuse["unpublish m1"] = fixture.StatusError(fixture.Internal)
-		r.does("ControllerUnpublishVolume m1 Terminating failed, gave up on m1")
+		r.does(hazards.Did(unpublish("m1").Failing()).GivingUpOn("m1"))
 		r.does(noObject)
 	})
 	timed(t, "is not sent for a successor when the cache goes back", func(_ *testing.T, r timedRig) {
@@ -90,12 +90,12 @@ func TestADetachUnderATerm(t *testing.T) {
 		old := r.VA()
 		fixture.Remove(r.VAs, r.Name)
 		r.Create()
-		r.does(attached + ", gave up on m1")
-		r.does("the volume is attached")
+		r.does(attached.GivingUpOn("m1"))
+		r.does(alreadyAttached)
 		r.cache(old)
 		assert.True(r.T, preconditions.IsStale(r.Try(r.a)))
 		time.Sleep(10 * time.Second) // it has waited long enough for the cache, and reads the live object
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 
 	timed(t, "that the previous leader has finished is not reported", func(_ *testing.T, r timedRig) {
@@ -119,7 +119,7 @@ func TestADetachUnderATerm(t *testing.T) {
 		r.elsewhere(r.Name)
 		return func() {
 			r.cache(before)
-			r.does("the volume is attached")
+			r.does(alreadyAttached)
 			r.cache(deleted)
 		}
 	}
@@ -129,9 +129,9 @@ func TestADetachUnderATerm(t *testing.T) {
 		fixture.Delete(r.VAs, older)
 		replay := reattachElsewhere(r)
 		r.lead(1)
-		r.costs(older, "[list volumeattachments patch volumeattachments]")
+		r.costs(older, "list volumeattachments", "patch volumeattachments")
 		replay()
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 	timed(t, "does not trust a copy that is only newer than a no-op write", func(t *testing.T, r timedRig) {
 		older := r.onNodeB()
@@ -141,7 +141,7 @@ func TestADetachUnderATerm(t *testing.T) {
 		r.lead(1)
 		require.NoError(t, fixture.ErrorOf(r.a.Reconcile(t.Context(), older)))
 		replay()
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 	timed(t, "does not trust what an earlier term learnt", func(_ *testing.T, r timedRig) {
 		r.lead(1)
@@ -149,7 +149,7 @@ func TestADetachUnderATerm(t *testing.T) {
 		replay := reattachElsewhere(r)
 		r.lead(3)
 		replay()
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 }
 
@@ -171,7 +171,7 @@ func TestALeaderThatFreezesSendsNoCall(t *testing.T) {
 			return prepare(ctx, va, volume, id)
 		}
 		assert.True(t, preconditions.IsNotSent(r.Try(r.a)))
-		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
+		r.Expect(hazards.Calls{"publish m1", "unpublish m1", "publish m1"}, hazards.PublishedTo{"m1"})
 		assert.Nil(t, r.VA().Status.DetachError)
 	})
 	timed(t, "nor writes a finalizer", func(t *testing.T, r timedRig) {
@@ -179,7 +179,7 @@ func TestALeaderThatFreezesSendsNoCall(t *testing.T) {
 		time.Sleep(fixture.LeaseDuration)
 		require.ErrorContains(t, r.Try(r.a), "last renewed 15s ago")
 		assert.Empty(t, fixture.Requests(r.client))
-		r.Expect("[]", "[]")
+		r.Expect(hazards.Calls{}, hazards.PublishedTo{})
 	})
 }
 
@@ -253,7 +253,7 @@ func TestWorkGoesOnAfterEtcdIsRestored(t *testing.T) {
 	})
 
 	// undoDelete restores a backup from before a delete, which the cache goes on showing. The new leader's first
-	// request, for another object, gives it a floor that is below the cached copy.
+	// request, for another object, shows it a resourceVersion below that of the cached copy.
 	undoDelete := func(r timedRig, beforeTheRestore func()) {
 		other := r.onNodeB()
 		r.elsewhere(r.Name)
@@ -277,13 +277,13 @@ func TestWorkGoesOnAfterEtcdIsRestored(t *testing.T) {
 	}
 	timed(t, "from before a delete that the cache still shows", func(_ *testing.T, r timedRig) {
 		undoDelete(r, func() {})
-		r.does("the volume is attached")
+		r.does(alreadyAttached)
 	})
 	timed(t, "from before a detach that failed in an earlier term", func(_ *testing.T, r timedRig) {
 		r.lead(1)
 		r.does(attached)
 		undoDelete(r, func() { r.failOnce("unpublish m1", fixture.StatusError(fixture.Internal)) })
-		r.does("the volume is attached")
-		r.does("the volume is attached") // a live copy that was wanted does not vouch for the cached one
+		r.does(alreadyAttached)
+		r.does(alreadyAttached) // a live copy that was wanted does not vouch for the cached one
 	})
 }

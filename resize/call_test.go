@@ -55,7 +55,7 @@ func afterEachWrite(client *fake.Clientset, f func()) {
 }
 
 func TestACallToTheDriver(t *testing.T) {
-	const begun = "pv=1Gi pvc=1Gi gold:InProgress ModifyingVolume Resizing"
+	begun := hazards.Sized("1Gi").WithTarget("gold", "InProgress").WithConditions("ModifyingVolume", "Resizing")
 	missing := apierrors.NewNotFound(corev1.Resource("secrets"), "array")
 	notSent := func(t *testing.T, errs ...error) {
 		t.Helper()
@@ -74,7 +74,7 @@ func TestACallToTheDriver(t *testing.T) {
 		})
 		require.NoError(t, r.Expand())
 		require.NoError(t, r.Modify())
-		r.Expect("[2Gi gold]", "pv=2Gi pvc=2Gi gold gold")
+		r.Expect(hazards.Calls{"2Gi", "gold"}, hazards.Sized("2Gi").WithClass("gold"))
 	})
 	bothDue(t, "writes nothing if Prepare fails", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		prepareWith(&r.Resizer, func() error { return missing })
@@ -84,7 +84,7 @@ func TestACallToTheDriver(t *testing.T) {
 	bothDue(t, "is not sent after a freeze", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		afterEachWrite(client, func() { time.Sleep(2 * time.Minute) })
 		notSent(t, r.Expand(), r.Modify())
-		r.Expect("[]", begun)
+		r.Expect(hazards.Calls{}, begun)
 	})
 	bothDue(t, "is not sent once the term is over", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		r.Resizer.Term = &preconditions.Term{}
@@ -93,7 +93,7 @@ func TestACallToTheDriver(t *testing.T) {
 			fixture.Lead(r.Resizer.Term, 0)
 			notSent(t, operation())
 		}
-		r.Expect("[]", begun)
+		r.Expect(hazards.Calls{}, begun)
 	})
 	bothDue(t, "is stopped by a webhook's undo", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		fixture.Webhook(client, func(pvc *corev1.PersistentVolumeClaim) {

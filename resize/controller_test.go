@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/csistate/csistate/internal/drivererr"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/resize"
 )
@@ -36,11 +36,11 @@ func TestAControllerExpandsAndModifies(t *testing.T) {
 		wait(15 * time.Second) // the Lease is new
 
 		s.edit(fixture.RequestSize("2Gi"))
-		assert.Equal(t, "pv=2Gi pvc=2Gi", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi"), s.resizeState())
 		assert.Equal(t, oneOperation(), s.take(&r.requests))
 
 		s.edit(fixture.RequestClass("gold"))
-		assert.Equal(t, "pv=2Gi pvc=2Gi gold gold", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi").WithClass("gold"), s.resizeState())
 		wait(time.Hour)
 		assert.Equal(t, oneOperation(), s.take(&r.requests), "a resync costs nothing")
 		assert.Equal(t, []string{"v 2Gi", "v gold"}, s.take(&s.calls))
@@ -63,7 +63,7 @@ func TestAControllerExpandsAndModifies(t *testing.T) {
 		s.replica().start()
 		s.edit(`{"spec":{"volumeAttributesClassName":"gold","resources":{"requests":{"storage":"2Gi"}}}}`)
 		wait(time.Second) // one may have lost to the other's write
-		assert.Equal(t, "pv=2Gi pvc=2Gi gold gold", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi").WithClass("gold"), s.resizeState())
 		assert.ElementsMatch(t, []string{"v 2Gi", "v gold"}, s.take(&s.calls))
 	})
 	onSite(t, "for a driver that expands only on the node", func(t *testing.T, s *site) {
@@ -71,7 +71,7 @@ func TestAControllerExpandsAndModifies(t *testing.T) {
 		r.Expand, r.NodeOnly = nil, true
 		r.start()
 		s.edit(fixture.RequestSize("2Gi"))
-		assert.Equal(t, "pv=2Gi pvc=1Gi FileSystemResizePending Resizing", s.summary())
+		assert.Equal(t, hazards.AwaitingNode("1Gi", "2Gi"), s.resizeState())
 	})
 	onSite(t, "or only modifies", func(t *testing.T, s *site) {
 		s.addClass("gold")
@@ -80,7 +80,7 @@ func TestAControllerExpandsAndModifies(t *testing.T) {
 		r.Expand = nil
 		r.start()
 		s.edit(fixture.RequestClass("gold"))
-		assert.Equal(t, "pv=1Gi pvc=1Gi gold gold", s.summary())
+		assert.Equal(t, hazards.Sized("1Gi").WithClass("gold"), s.resizeState())
 		assert.Empty(t, s.logged())
 	})
 	onSite(t, "each with its own timeout", func(t *testing.T, s *site) {
@@ -102,7 +102,7 @@ func TestAControllerExpandsAndModifies(t *testing.T) {
 		r.start()
 		s.edit(fixture.RequestSize("2Gi"))
 		s.edit(fixture.RequestClass("gold"))
-		assert.Equal(t, "pv=2Gi pvc=2Gi gold gold", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi").WithClass("gold"), s.resizeState())
 	})
 	onSite(t, "a PVC whose PV comes later", func(t *testing.T, s *site) {
 		pv := fixture.Get(s.pvs, "v")
@@ -111,7 +111,7 @@ func TestAControllerExpandsAndModifies(t *testing.T) {
 		s.edit(fixture.RequestSize("2Gi"))
 		pv.ObjectMeta = fixture.Named("v")
 		fixture.Must(s.pvs.Create(t.Context(), pv, metav1.CreateOptions{}))
-		assert.Equal(t, "pv=2Gi pvc=2Gi", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi"), s.resizeState())
 	})
 	onSite(t, "with the caller's recorder and hook", func(t *testing.T, s *site) {
 		r := s.replica()
@@ -252,7 +252,7 @@ func TestAControllerHoldsBackAVolumeInUse(t *testing.T) {
 
 			s.refuse(nil)
 			stop(s)
-			assert.Equal(t, "pv=2Gi pvc=2Gi", s.summary())
+			assert.Equal(t, hazards.Sized("2Gi"), s.resizeState())
 		})
 	}
 	onSite(t, "from the first try if it is Offline, for an ephemeral volume too", func(t *testing.T, s *site) { // R23
@@ -289,9 +289,9 @@ func TestAControllerAndItsClasses(t *testing.T) {
 	onSite(t, "a missing one is picked up at once", func(t *testing.T, s *site) {
 		s.replica().start()
 		s.edit(fixture.RequestClass("gold"))
-		assert.Equal(t, "pv=1Gi pvc=1Gi gold:Pending", s.summary())
+		assert.Equal(t, hazards.Sized("1Gi").WithTarget("gold", "Pending"), s.resizeState())
 		s.addClass("gold")
-		assert.Equal(t, "pv=1Gi pvc=1Gi gold gold", s.summary())
+		assert.Equal(t, hazards.Sized("1Gi").WithClass("gold"), s.resizeState())
 	})
 	onSite(t, "none is taken for missing while they load", func(t *testing.T, s *site) {
 		s.addClass("gold")
@@ -300,9 +300,9 @@ func TestAControllerAndItsClasses(t *testing.T) {
 		r.slow[classes] = 10 * time.Second
 		r.start()
 		s.edit(fixture.RequestSize("2Gi"))
-		assert.Equal(t, "pv=2Gi pvc=2Gi", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi"), s.resizeState())
 		wait(time.Minute)
-		assert.Equal(t, "pv=2Gi pvc=2Gi gold gold", s.summary())
+		assert.Equal(t, hazards.Sized("2Gi").WithClass("gold"), s.resizeState())
 	})
 	for cause, row := range map[string]struct {
 		status int
@@ -319,7 +319,7 @@ func TestAControllerAndItsClasses(t *testing.T) {
 			r.start()
 			s.edit(fixture.RequestClass("gold"))
 			s.edit(fixture.RequestSize("2Gi"))
-			assert.Equal(t, "pv=2Gi pvc=2Gi", s.summary())
+			assert.Equal(t, hazards.Sized("2Gi"), s.resizeState())
 			assert.Equal(t, oneOperation(), s.take(&r.requests))
 			wait(9 * time.Minute)
 			assert.Len(t, s.take(&r.requests), row.lists)
@@ -331,7 +331,7 @@ func TestAControllerAndItsClasses(t *testing.T) {
 			clear(r.refused)
 			s.mu.Unlock()
 			wait(time.Minute)
-			assert.Equal(t, "pv=2Gi pvc=2Gi gold gold", s.summary(), "with no restart")
+			assert.Equal(t, hazards.Sized("2Gi").WithClass("gold"), s.resizeState(), "with no restart")
 		})
 	}
 	onSite(t, "a driver that cannot modify needs none", func(t *testing.T, s *site) {
@@ -339,7 +339,7 @@ func TestAControllerAndItsClasses(t *testing.T) {
 		r.Modify = nil
 		r.start()
 		s.edit(fixture.RequestClass("gold"))
-		assert.Equal(t, "pv=1Gi pvc=1Gi", s.summary())
+		assert.Equal(t, hazards.Sized("1Gi"), s.resizeState())
 		assert.NotContains(t, s.take(&r.watches), classes)
 	})
 }
@@ -357,7 +357,7 @@ func TestAStandbyWritesNothingAndListsNothingWhenItTakesOver(t *testing.T) {
 		stopLeader()
 		s.edit(fixture.RequestSize("3Gi"))
 		wait(12 * time.Second)
-		assert.Equal(t, "pv=3Gi pvc=3Gi", s.summary())
+		assert.Equal(t, hazards.Sized("3Gi"), s.resizeState())
 		assert.Equal(t, oneOperation(), s.take(&standby.requests))
 		assert.Empty(t, s.logged())
 	})
@@ -431,7 +431,8 @@ func TestAControllerUnderLoad(t *testing.T) {
 			ask(s, 30, hangs)
 			s.edit(works)
 			assert.EqualValues(t, 20, hanging.Load())
-			assert.True(t, slices.Contains([]string{"pv=2Gi pvc=2Gi", "pv=1Gi pvc=1Gi gold gold"}, s.summary()))
+			expanded, modified := hazards.Sized("2Gi"), hazards.Sized("1Gi").WithClass("gold")
+			assert.Contains(t, []hazards.ResizeState{expanded, modified}, s.resizeState())
 			stop()
 			assert.Zero(t, hanging.Load(), "Run waits for its calls")
 		})

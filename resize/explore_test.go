@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ type stage struct {
 	old           bool  // Kubernetes 1.29
 	extraRuns     int
 	noDeadlines   bool
-	answersOnce   bool // the driver sets node_expansion_required only when it grows the disk
+	requiresOnce  bool // the driver sets node_expansion_required only when it grows the disk
 	waits         bool // for the slow retry of an infeasible size, which otherwise is always due
 
 	admin kubernetes.Interface
@@ -38,7 +39,7 @@ type stage struct {
 
 type memory struct {
 	disk, fileSystem int64
-	running          int64     // the size of a call that timed out, until the driver has answered another
+	running          int64     // the size of a call that timed out, until the driver has responded to another
 	sending          [2]string // each resizer's call that has not arrived
 	pvWas, pvcWas    int64
 }
@@ -51,7 +52,7 @@ func (s *stage) objects() (*corev1.PersistentVolumeClaim, *corev1.PersistentVolu
 }
 
 // expand is the driver. It stops setting node_expansion_required as soon as the PV has recorded the size.
-// A deadline is modelled by its purpose: a call fails if a later one is answered before it arrives.
+// A deadline is modelled by its purpose: a call fails if a later one returns before it arrives.
 func (s *stage) expand(ctx context.Context, i int, size resource.Quantity) (nodeStep bool, err error) {
 	mine, other := &s.now.sending[i], &s.now.sending[1-i]
 	*mine = "latest"
@@ -71,7 +72,7 @@ func (s *stage) expand(ctx context.Context, i int, size resource.Quantity) (node
 			return false, fixture.StatusError(drivererr.OutOfRange)
 		}
 		_, pv := s.objects()
-		nodeStep := gi(&size) > s.now.disk || !s.answersOnce && gi(&size) > gi(pv.Spec.Capacity.Storage())
+		nodeStep := gi(&size) > s.now.disk || !s.requiresOnce && gi(&size) > gi(pv.Spec.Capacity.Storage())
 		s.now.disk = max(s.now.disk, gi(&size))
 		return nodeStep, nil
 	})
@@ -173,10 +174,11 @@ func (s *stage) invariant() error {
 
 func (s *stage) goal() error {
 	pvc, pv := s.objects()
-	want := fmt.Sprintf("pv=%dGi pvc=%[1]dGi", s.now.disk)
-	got := hazards.Summary(pvc, pv)
-	if got != want || s.now.disk < gi(pvc.Spec.Resources.Requests.Storage()) || len(pv.Annotations) > 0 {
-		return fmt.Errorf("ended with %s %v over a disk of %d", got, pv.Annotations, s.now.disk)
+	want := hazards.Sized(fmt.Sprint(s.now.disk, "Gi"))
+	got := hazards.ResizeStateOf(pvc, pv)
+	tooSmall := s.now.disk < gi(pvc.Spec.Resources.Requests.Storage())
+	if !reflect.DeepEqual(got, want) || tooSmall || len(pv.Annotations) > 0 {
+		return fmt.Errorf("ended with %+v %v over a disk of %d", got, pv.Annotations, s.now.disk)
 	}
 	return nil
 }
@@ -269,6 +271,6 @@ func TestExploreLimitAReorderedCall(t *testing.T) {
 
 func TestExploreLimitADriverThatRequiresNodeExpansionOnlyOnce(t *testing.T) {
 	t.Parallel()
-	_, err := explore.Run(t.Context(), stage{first: 2, second: 2, most: 10, answersOnce: true}.scenario(0, noFault))
+	_, err := explore.Run(t.Context(), stage{first: 2, second: 2, most: 10, requiresOnce: true}.scenario(0, noFault))
 	require.ErrorContains(t, err, "NodeExpandVolume was skipped")
 }

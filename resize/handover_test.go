@@ -42,7 +42,7 @@ func crashAt(n int) clienttesting.ReactionFunc {
 	}
 }
 
-func answers() []error {
+func responses() []error {
 	return []error{
 		nil,
 		fixture.StatusError(drivererr.DeadlineExceeded),
@@ -97,16 +97,16 @@ func upstreamTarget(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolu
 	return allocated
 }
 
-// From each state, our resizer gets each answer and stops before each of its writes.
+// From each state, our resizer gets each response and stops before each of its writes.
 func TestUpstreamFinishesEachExpansionThatWeLeave(t *testing.T) {
 	for _, c := range cells() {
-		for _, answer := range answers() {
+		for _, response := range responses() {
 			for writes := range 4 {
 				r, intercept := planted(t, c)
-				what := fmt.Sprintf("%+v, %v, %d writes", c, answer, writes)
+				what := fmt.Sprintf("%+v, %v, %d writes", c, response, writes)
 				before := r.PVC().ResourceVersion
 				intercept(crashAt(writes))
-				r.Err = answer
+				r.Err = response
 				_ = r.Expand()
 				pvc, pv := r.PVC(), r.PV()
 				if pvc.ResourceVersion == before {
@@ -118,9 +118,9 @@ func TestUpstreamFinishesEachExpansionThatWeLeave(t *testing.T) {
 					status := pvc.Status.AllocatedResourceStatuses["storage"]
 					allocated := gi(pvc.Status.AllocatedResources.Storage())
 					require.Equal(t, corev1.PersistentVolumeClaimNodeResizePending, status, what)
-					require.Contains(t, hazards.Summary(pvc, pv), "FileSystemResizePending", what)
+					require.Contains(t, r.State().Conditions, corev1.PersistentVolumeClaimFileSystemResizePending, what)
 					require.GreaterOrEqual(t, gi(pv.Spec.Capacity.Storage()), allocated, what)
-				} else if mayHaveLanded := !drivererr.CodeOf(answer).Final(); mayHaveLanded && len(r.Calls) > 0 {
+				} else if mayHaveLanded := !drivererr.CodeOf(response).Final(); mayHaveLanded && len(r.Calls) > 0 {
 					require.Equal(t, r.Calls[0], fmt.Sprint(target, "Gi"), what)
 				}
 			}
@@ -141,14 +141,11 @@ type modification struct {
 	message        string // of ModifyingVolume, if that is there
 	errorCode      string // the reason of ModifyVolumeError, if that is there
 	volumeHasIt    bool
-	calls          string
+	calls          hazards.Calls
 }
 
 func modifications() []modification {
-	const (
-		finishFirst = "[gold silver]"
-		moveOn      = "[silver]"
-	)
+	finishFirst, moveOn := hazards.Calls{"gold", "silver"}, hazards.Calls{"silver"}
 	return []modification{
 		{name: "not begun", calls: moveOn},
 		{name: "waiting for a class", status: "Pending", calls: moveOn},
@@ -218,7 +215,7 @@ func TestWeFinishEachModificationThatUpstreamLeaves(t *testing.T) {
 			for range 3 {
 				require.NoError(t, r.Modify())
 			}
-			r.Expect(m.calls, "pv=1Gi pvc=1Gi silver silver")
+			r.Expect(m.calls, hazards.Sized("1Gi").WithClass("silver"))
 		})
 	}
 }
@@ -238,19 +235,19 @@ func upstreamClass(pvc *corev1.PersistentVolumeClaim) string {
 
 func TestUpstreamFinishesEachModificationThatWeLeave(t *testing.T) {
 	for _, m := range modifications() {
-		for _, answer := range answers() {
+		for _, response := range responses() {
 			for writes := range 4 {
 				r, intercept := m.plant(t)
-				what := fmt.Sprintf("%s, %v, %d writes", m.name, answer, writes)
+				what := fmt.Sprintf("%s, %v, %d writes", m.name, response, writes)
 				intercept(crashAt(writes))
-				r.Err = answer
+				r.Err = response
 				err := r.Modify()
 				next := strings.TrimPrefix(upstreamClass(r.PVC()), r.Name+"-")
 				switch {
 				case err == nil && r.Calls[0] == "silver":
 					require.Empty(t, next, what)
-					r.Expect("[silver]", "pv=1Gi pvc=1Gi silver silver")
-				case err != nil && len(r.Calls) > 0 && !drivererr.CodeOf(answer).Final():
+					r.Expect(hazards.Calls{"silver"}, hazards.Sized("1Gi").WithClass("silver"))
+				case err != nil && len(r.Calls) > 0 && !drivererr.CodeOf(response).Final():
 					require.Equal(t, r.Calls[0], next, "%s: that call may have landed", what)
 				default:
 					require.NotEmpty(t, next, what)

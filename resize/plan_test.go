@@ -1,7 +1,6 @@
 package resize_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -238,7 +237,8 @@ func TestPlanModification(t *testing.T) {
 			setModifyStatus(pvc, c.status, c.target)
 		}
 		plan := resize.PlanModification(pvc, pv, func(name string) bool { return name != "missing" })
-		assert.Equal(t, fmt.Sprint(c.action, c.class), fmt.Sprint(plan.Action, plan.Class), "%+v", c)
+		assert.Equal(t, c.action, plan.Action, "%+v", c)
+		assert.Equal(t, c.class, plan.Class, "%+v", c)
 		assert.NotEmpty(t, plan.Reason)
 	}
 }

@@ -3,7 +3,6 @@ package resize_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,20 +38,28 @@ func (f *fork) taken() []string {
 	return events
 }
 
-func describe(result resize.Result, err error) string {
-	text := fmt.Sprintf("done=%t failed=%t requeue=%v", result.Done, err != nil, result.RequeueAfter)
+// An outcome is a Result and its error, without the PVC and the plan's target.
+type outcome struct {
+	done, failed bool
+	requeueAfter time.Duration
+	idle         bool   // the plan's action is Nothing
+	why          string // the reason for that
+}
+
+func outcomeOf(result resize.Result, err error) outcome {
+	o := outcome{done: result.Done, failed: err != nil, requeueAfter: result.RequeueAfter}
 	if result.Plan.Action == resize.Nothing {
-		text += ": " + result.Plan.Reason
+		o.idle, o.why = true, result.Plan.Reason
 	}
-	return text
+	return o
 }
 
-func (f *fork) expand() string {
-	return describe(f.Resizer.ReconcileExpansion(f.T.Context(), f.PVCs, f.PVs, f.PVC(), f.PV()))
+func (f *fork) expand() outcome {
+	return outcomeOf(f.Resizer.ReconcileExpansion(f.T.Context(), f.PVCs, f.PVs, f.PVC(), f.PV()))
 }
 
-func (f *fork) modify() string {
-	return describe(f.Resizer.ReconcileModification(f.T.Context(), f.PVCs, f.PVs, f.PVC(), f.PV()))
+func (f *fork) modify() outcome {
+	return outcomeOf(f.Resizer.ReconcileModification(f.T.Context(), f.PVCs, f.PVs, f.PVC(), f.PV()))
 }
 
 func withFork(t *testing.T, test func(*testing.T, *fork)) {
@@ -65,13 +72,13 @@ func withFork(t *testing.T, test func(*testing.T, *fork)) {
 	})
 }
 
-const (
-	done        = "done=true failed=false requeue=0s"
-	withBackoff = "done=false failed=true requeue=0s"
+var (
+	done        = outcome{done: true}
+	withBackoff = outcome{failed: true}
 )
 
-func idle(requeueAfter time.Duration, why string) string {
-	return fmt.Sprintf("done=false failed=false requeue=%v: %s", requeueAfter, why)
+func idle(requeueAfter time.Duration, why string) outcome {
+	return outcome{idle: true, why: why, requeueAfter: requeueAfter}
 }
 
 func TestAResultAndItsEvents(t *testing.T) {
@@ -83,9 +90,9 @@ func TestAResultAndItsEvents(t *testing.T) {
 		f.Request("2Gi")
 		f.RequestClass("gold")
 		f.Err = fixture.StatusError(drivererr.ResourceExhausted)
-		assert.Equal(t, []string{withBackoff, withBackoff}, []string{f.expand(), f.modify()})
+		assert.Equal(t, []outcome{withBackoff, withBackoff}, []outcome{f.expand(), f.modify()})
 		f.Err = nil
-		assert.Equal(t, []string{done, done}, []string{f.expand(), f.modify()})
+		assert.Equal(t, []outcome{done, done}, []outcome{f.expand(), f.modify()})
 		f.Request("3Gi")
 		f.NodeStep = true
 		assert.Equal(t, done, f.expand())
@@ -115,7 +122,7 @@ func TestARetryIsSlowOnlyWhileItsTargetIsWanted(t *testing.T) {
 		f.RequestClass("gold")
 		f.Err = fixture.StatusError(drivererr.InvalidArgument)
 		for range 2 {
-			assert.Equal(t, []string{withBackoff, withBackoff}, []string{f.expand(), f.modify()})
+			assert.Equal(t, []outcome{withBackoff, withBackoff}, []outcome{f.expand(), f.modify()})
 			time.Sleep(time.Minute)
 			assert.Equal(t, idle(4*time.Minute, waiting), f.expand(), "a resync or a restart does not cut it short")
 			assert.Equal(t, idle(4*time.Minute, waiting), f.modify())
@@ -127,8 +134,9 @@ func TestARetryIsSlowOnlyWhileItsTargetIsWanted(t *testing.T) {
 		f.DuringCall = func() { f.RequestClass("silver") }
 		assert.Equal(t, withBackoff, f.modify())
 		f.Err = nil
-		assert.Equal(t, []string{done, done}, []string{f.expand(), f.modify()})
-		f.Expect("[10Gi gold 10Gi gold 10Gi gold 5Gi silver]", "pv=5Gi pvc=5Gi silver silver")
+		assert.Equal(t, []outcome{done, done}, []outcome{f.expand(), f.modify()})
+		f.Expect(hazards.Calls{"10Gi", "gold", "10Gi", "gold", "10Gi", "gold", "5Gi", "silver"},
+			hazards.Sized("5Gi").WithClass("silver"))
 	})
 }
 
@@ -139,7 +147,7 @@ func TestASizeThatTheNodeFindsInfeasibleIsRetriedSlowly(t *testing.T) {
 		for range 2 {
 			assert.Equal(t, done, f.expand())
 			require.Error(t, f.OnNode(fixture.StatusError(drivererr.OutOfRange)))
-			assert.Contains(t, f.expand(), "requeue=5m0s")
+			assert.Equal(t, 5*time.Minute, f.expand().requeueAfter)
 			time.Sleep(5 * time.Minute)
 		}
 	})
@@ -155,7 +163,7 @@ func TestTheControllerAndTheNodeDoNotBounceAPVC(t *testing.T) {
 			require.Error(t, f.OnNode(fixture.StatusError(fixture.Internal)))
 			assert.Equal(t, done, f.expand(), "a new request gets one try at once")
 			require.Error(t, f.OnNode(fixture.StatusError(fixture.Internal)))
-			assert.Contains(t, f.expand(), "requeue=5m0s")
+			assert.Equal(t, 5*time.Minute, f.expand().requeueAfter)
 		})
 	}
 }
@@ -203,7 +211,7 @@ func TestAnOfflineExpansionIsHeldBackWhileAPodUsesThePVC(t *testing.T) {
 		f.Resizer.Offline = true
 		f.Request("3Gi")
 		assert.Equal(t, held, f.expand())
-		f.Expect("[2Gi 2Gi]", "pv=2Gi pvc=2Gi")
+		f.Expect(hazards.Calls{"2Gi", "2Gi"}, hazards.Sized("2Gi"))
 	})
 }
 
@@ -241,7 +249,7 @@ func TestAMigratedVolumeIsServedOrTheUserIsTold(t *testing.T) {
 		f.taken()
 		assert.Equal(t, idle(0, noClass), f.modify())
 		assert.Equal(t, []string{"Warning VolumeModifyFailed: " + noClass}, f.taken())
-		f.Expect("[disk]", "pv=2Gi pvc=2Gi")
+		f.Expect(hazards.Calls{"disk"}, hazards.Sized("2Gi"))
 	})
 }
 
@@ -254,7 +262,7 @@ func TestTheUserIsToldOfAClassThatCannotBeApplied(t *testing.T) {
 
 		f.RequestClass("gold")
 		fixture.Patch(f.Admin.StorageV1().VolumeAttributesClasses(), f.Name+"-gold", `{"driverName":"other"}`)
-		assert.Equal(t, withBackoff+": ", f.modify())
+		assert.Equal(t, outcome{failed: true, idle: true}, f.modify())
 		assert.Contains(t, f.taken()[0], `belongs to the driver "other"`)
 	})
 }
@@ -293,15 +301,15 @@ func TestALaterNodeOnAnOldServer(t *testing.T) {
 	r.NodeStep = true
 	r.Request("2Gi")
 	require.NoError(t, errors.Join(r.Expand(), r.OnNode(nil)))
-	onNodeWith := func(has string) string {
+	onNodeWith := func(has string) outcome {
 		expand := func(_ context.Context, size resource.Quantity) error {
-			r.Calls = append(r.Calls, "later node:"+size.String())
+			r.Calls = append(r.Calls, size.String()+" on a later node")
 			return nil
 		}
 		size := resource.MustParse(has)
-		return describe(resize.ReconcileOnNode(t.Context(), r.PVCs, r.PVC(), r.PV(), size, time.Minute, expand))
+		return outcomeOf(resize.ReconcileOnNode(t.Context(), r.PVCs, r.PVC(), r.PV(), size, time.Minute, expand))
 	}
 	assert.Equal(t, done, onNodeWith("1Gi"))
 	assert.Equal(t, idle(0, "this node has the PVC's capacity"), onNodeWith("2Gi"))
-	r.Expect("[2Gi node:2Gi later node:2Gi]", "pv=2Gi pvc=2Gi")
+	r.Expect(hazards.Calls{"2Gi", "2Gi on the node", "2Gi on a later node"}, hazards.Sized("2Gi"))
 }

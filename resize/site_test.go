@@ -80,9 +80,9 @@ func (s *site) addClass(name string) {
 	synctest.Wait()
 }
 
-func (s *site) summary() string {
+func (s *site) resizeState() hazards.ResizeState {
 	synctest.Wait()
-	return hazards.Summary(fixture.Get(s.pvcs, "v"), fixture.Get(s.pvs, "v"))
+	return hazards.ResizeStateOf(fixture.Get(s.pvcs, "v"), fixture.Get(s.pvs, "v"))
 }
 
 func (s *site) eventReasons() (reasons []string) {

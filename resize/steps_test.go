@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -43,7 +45,7 @@ func TestPatchPVCStatusWithRV(t *testing.T) {
 
 	written := fixture.Must(resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated))
 	updated.ResourceVersion = written.ResourceVersion
-	assert.Equal(t, updated.String(), written.String())
+	assert.Empty(t, cmp.Diff(updated, written, cmpopts.EquateEmpty()))
 
 	// The old copy is stale now, even for a patch that changes nothing.
 	_, err := resize.PatchPVCStatusWithRV(ctx, pvcs, old, old)
@@ -84,7 +86,7 @@ func TestRequestsForEachOperation(t *testing.T) {
 			pvcWrite, "get persistentvolumeclaims", pvcWrite,
 		}, fixture.Requests(client))
 	}
-	r.Expect("[2Gi gold 3Gi silver]", "pv=3Gi pvc=3Gi silver silver")
+	r.Expect(hazards.Calls{"2Gi", "gold", "3Gi", "silver"}, hazards.Sized("3Gi").WithClass("silver"))
 }
 
 func TestEachEventWritesItsRowAndNothingElse(t *testing.T) {
@@ -95,18 +97,25 @@ func TestEachEventWritesItsRowAndNothingElse(t *testing.T) {
 		"allocatedResources": {"a/b": "7"},
 		"allocatedResourceStatuses": {"a/b": "NodeResizePending"}
 	}}`, "status")
-	expect := func(want string) {
+	type row struct {
+		status               corev1.ClaimResourceStatus
+		allocated, preResize string
+		nodeNotRequired      bool
+		state                hazards.ResizeState // without the condition Other
+	}
+	expect := func(want row) {
 		t.Helper()
 		pvc, pv := r.PVC(), r.PV()
 		status := pvc.Status
 		_, notRequired := pvc.Annotations["volume.kubernetes.io/node-expansion-not-required"]
-		got := fmt.Sprintf("%s|%v|%s|%s|%t",
-			status.AllocatedResourceStatuses["storage"],
-			status.AllocatedResources.Storage(),
-			hazards.Summary(pvc, pv),
-			pv.Annotations["volume.alpha.kubernetes.io/pre-resize-capacity"],
-			notRequired)
-		assert.Equal(t, want, got)
+		want.state = want.state.WithConditions("Other")
+		assert.Equal(t, want, row{
+			status:          status.AllocatedResourceStatuses["storage"],
+			allocated:       status.AllocatedResources.Storage().String(),
+			preResize:       pv.Annotations["volume.alpha.kubernetes.io/pre-resize-capacity"],
+			nodeNotRequired: notRequired,
+			state:           r.State(),
+		})
 
 		// Another resource's entries stay as they are.
 		assert.Equal(t, "7", status.Capacity.Name("a/b", "").String())
@@ -123,24 +132,39 @@ func TestEachEventWritesItsRowAndNothingElse(t *testing.T) {
 	}
 	r.Request("2Gi")
 	expand(drivererr.Unavailable)
-	expect("ControllerResizeInProgress|2Gi|pv=1Gi pvc=1Gi Other Resizing||false")
+	expect(row{
+		status: "ControllerResizeInProgress", allocated: "2Gi",
+		state: hazards.Sized("1Gi").WithConditions("Resizing"),
+	})
 	expand(drivererr.FailedPrecondition)
-	expect("ControllerResizeInProgress|2Gi|pv=1Gi pvc=1Gi ControllerResizeError Other||false")
+	expect(row{
+		status: "ControllerResizeInProgress", allocated: "2Gi",
+		state: hazards.Sized("1Gi").WithConditions("ControllerResizeError"),
+	})
 	expand(drivererr.OutOfRange)
-	expect("ControllerResizeInfeasible|2Gi|pv=1Gi pvc=1Gi ControllerResizeError Other||false")
+	expect(row{
+		status: "ControllerResizeInfeasible", allocated: "2Gi",
+		state: hazards.Sized("1Gi").WithConditions("ControllerResizeError"),
+	})
 	expand(drivererr.None)
-	expect("|2Gi|pv=2Gi pvc=2Gi Other||true")
+	expect(row{allocated: "2Gi", nodeNotRequired: true, state: hazards.Sized("2Gi")})
 
 	r.Request("3Gi")
 	r.NodeStep = true
 	expand(drivererr.None)
-	expect("NodeResizePending|3Gi|pv=3Gi pvc=2Gi FileSystemResizePending Other Resizing|2Gi|false")
+	expect(row{
+		status: "NodeResizePending", allocated: "3Gi", preResize: "2Gi",
+		state: hazards.AwaitingNode("2Gi", "3Gi"),
+	})
 	require.Error(t, r.OnNode(fixture.StatusError(fixture.Internal)))
-	expect("NodeResizeInProgress|3Gi|pv=3Gi pvc=2Gi FileSystemResizePending NodeResizeError Other Resizing|2Gi|false")
+	expect(row{
+		status: "NodeResizeInProgress", allocated: "3Gi", preResize: "2Gi",
+		state: hazards.AwaitingNode("2Gi", "3Gi").WithConditions("NodeResizeError"),
+	})
 	require.NoError(t, r.OnNode(nil))
-	expect("|3Gi|pv=3Gi pvc=3Gi Other|2Gi|false")
+	expect(row{allocated: "3Gi", preResize: "2Gi", state: hazards.Sized("3Gi")})
 	expand(drivererr.None)
-	expect("|3Gi|pv=3Gi pvc=3Gi Other||false")
+	expect(row{allocated: "3Gi", state: hazards.Sized("3Gi")})
 }
 
 func TestALongErrorIsShortened(t *testing.T) {
@@ -160,7 +184,7 @@ func TestADriverThatExpandsOnlyOnTheNode(t *testing.T) {
 	require.Error(t, r.OnNode(fixture.StatusError(drivererr.OutOfRange)))
 	r.Request("2Gi")
 	require.NoError(t, errors.Join(r.Expand(), r.OnNode(nil)))
-	r.Expect("[node:9Gi node:2Gi]", "pv=2Gi pvc=2Gi")
+	r.Expect(hazards.Calls{"9Gi on the node", "2Gi on the node"}, hazards.Sized("2Gi"))
 }
 
 func TestARecoveryLowersTheVolumeAfterACrash(t *testing.T) {
@@ -199,7 +223,7 @@ func TestADriverThatExpandsOnlyOffline(t *testing.T) {
 	assert.Equal(t, resize.InUse, failure.Kind)
 	r.Err = nil
 	require.NoError(t, r.Expand())
-	r.Expect("[2Gi 2Gi]", "pv=2Gi pvc=2Gi")
+	r.Expect(hazards.Calls{"2Gi", "2Gi"}, hazards.Sized("2Gi"))
 }
 
 func TestALateNodeAnswerMeetsTheNextExpansion(t *testing.T) {
@@ -214,7 +238,7 @@ func TestALateNodeAnswerMeetsTheNextExpansion(t *testing.T) {
 			assert.NoError(t, r.Expand())
 		}
 		assert.True(t, preconditions.IsSuperseded(r.OnNode(nil)))
-		r.Expect("[2Gi node:2Gi node:2Gi 3Gi]", "pv=3Gi pvc=2Gi FileSystemResizePending Resizing")
+		r.Expect(hazards.Calls{"2Gi", "2Gi on the node", "2Gi on the node", "3Gi"}, hazards.AwaitingNode("2Gi", "3Gi"))
 	}
 }
 
@@ -319,5 +343,6 @@ func TestLimitALateAnswerAfterTheClassWentAndCameBack(t *testing.T) {
 		modify("bronze")
 	}
 	assert.True(t, preconditions.IsSuperseded(r.Modify()))
-	r.Expect("[bronze gold gold bronze]", "pv=1Gi pvc=1Gi gold bronze")
+	r.Expect(hazards.Calls{"bronze", "gold", "gold", "bronze"},
+		hazards.ResizeState{PVSize: "1Gi", PVCSize: "1Gi", PVClass: "gold", PVCClass: "bronze"})
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -115,15 +116,13 @@ func (c *chaos) pvcDifferences() (found []string) {
 	}
 	for i, pvc := range pvcs {
 		pv, disk := &pvs[i], c.array.Volume(pvc.Name)
-		want := fmt.Sprintf("pv=%v pvc=%[1]v", pvc.Spec.Resources.Requests.Storage())
 		class := ptr.Deref(pvc.Spec.VolumeAttributesClassName, "")
-		if class != "" {
-			want += " " + class + " " + class
-		}
-		got := hazards.Summary(&pvc, pv)
+		want := hazards.Sized(pvc.Spec.Resources.Requests.Storage().String()).WithClass(class)
+		got := hazards.ResizeStateOf(&pvc, pv)
 		onDisk := max(disk.Size, 1<<30) == pvc.Status.Capacity.Storage().Value() && disk.Parameters["tier"] == class
-		if got != want || len(pv.Annotations) > 0 || !onDisk {
-			found = append(found, fmt.Sprintf("%s: %s %v over %+v, not %s", pvc.Name, got, pv.Annotations, disk, want))
+		if !reflect.DeepEqual(got, want) || len(pv.Annotations) > 0 || !onDisk {
+			found = append(found, fmt.Sprintf("%s: %+v %v over %+v, not %+v",
+				pvc.Name, got, pv.Annotations, disk, want))
 		}
 	}
 	return found

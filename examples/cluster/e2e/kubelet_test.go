@@ -15,6 +15,7 @@ import (
 
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 )
 
 // plainDriver is a second driver, on the worker a. It has no ledger, and expands only on the node.
@@ -63,7 +64,7 @@ func wholeLife(t *testing.T, f *fleet) {
 	assert.Len(t, app.linksOn(f.a), 2, "staged and published")
 
 	fixture.Patch(app.pvcs, app.name, fixture.RequestSize("2Gi"))
-	app.await("pv=2Gi pvc=2Gi")
+	app.await(hazards.Sized("2Gi"))
 	assert.Equal(t, "2Gi", app.fileSystemSize(f.a))
 	eventually(t, "pre-resize-capacity to go", func() bool {
 		return app.pv().Annotations["volume.alpha.kubernetes.io/pre-resize-capacity"] == ""
@@ -72,7 +73,7 @@ func wholeLife(t *testing.T, f *fleet) {
 	if !f.old { // Kubernetes 1.29 has no VolumeAttributesClasses
 		f.addClass("gold")
 		fixture.Patch(app.pvcs, app.name, fixture.RequestClass("gold"))
-		app.await("pv=2Gi pvc=2Gi gold gold")
+		app.await(hazards.Sized("2Gi").WithClass("gold"))
 		assert.Equal(t, map[string]string{"tier": "gold"}, f.array.Volume(app.name).Parameters)
 	}
 
@@ -107,11 +108,11 @@ func offlineExpansion(t *testing.T, f *fleet) {
 	})
 	app.runOn(f.a)
 	fixture.Patch(app.pvcs, app.name, fixture.RequestSize("2Gi"))
-	app.await("pv=1Gi pvc=1Gi ControllerResizeError")
+	app.await(hazards.Sized("1Gi").WithConditions("ControllerResizeError"))
 	app.stop()
-	app.await("pv=2Gi pvc=1Gi FileSystemResizePending Resizing")
+	app.await(hazards.AwaitingNode("1Gi", "2Gi"))
 	app.runOn(f.b)
-	app.await("pv=2Gi pvc=2Gi")
+	app.await(hazards.Sized("2Gi"))
 	assert.Equal(t, "2Gi", app.fileSystemSize(f.b))
 }
 
@@ -126,7 +127,7 @@ func nodeOnlyExpansion(t *testing.T, f *fleet) {
 		})
 	}
 	fixture.Patch(app.pvcs, app.name, fixture.RequestSize("2Gi"))
-	app.await("pv=2Gi pvc=2Gi")
+	app.await(hazards.Sized("2Gi"))
 	assert.Equal(t, "2Gi", app.fileSystemSize(f.a))
 	assert.EqualValues(t, 2<<30, f.array.Volume(app.name).Size)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 )
 
 // What kubectl csistate says of the faults that only a real kubelet shows, and whether its advice works.
@@ -46,7 +47,7 @@ func nodeExpansionNeedsARestart(t *testing.T, f *fleet) {
 	found := console.awaitFinding("expansion-", app.name, cause)
 
 	console.shell(found.Command)
-	assert.Contains(t, f.summary(app.name), "pvc=1Gi", "the kubelet has not retried while the Pod ran")
+	assert.Equal(t, "1Gi", f.resizeState(app.name).PVCSize, "the kubelet has not retried while the Pod ran")
 	app.runOn(f.b) // as its controller would
 	console.awaitEnd(found)
 	assert.Equal(t, "2Gi", app.fileSystemSize(f.b))
@@ -62,7 +63,7 @@ func nodeExpansionIsInfeasible(t *testing.T, f *fleet) {
 	found := console.awaitFinding("expansion-", app.name, "injected")
 
 	repair()
-	app.await("pv=2Gi pvc=2Gi")
+	app.await(hazards.Sized("2Gi"))
 	console.awaitEnd(found)
 }
 

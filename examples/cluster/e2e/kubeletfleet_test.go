@@ -18,6 +18,7 @@ import (
 
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 )
 
 // A fleet is a whole cluster: Kubernetes' controllers, the example driver with its ledger and sidecars, and
@@ -165,18 +166,9 @@ func (a *app) answer(refuse func(backend.Call) error) {
 	}))
 }
 
-func (a *app) await(summary string) {
+func (a *app) await(want hazards.ResizeState) {
 	a.t.Helper()
-	var last string
-	defer func() {
-		if last != summary {
-			a.t.Log("the last state was", last)
-		}
-	}()
-	eventually(a.t, summary, func() bool {
-		last = a.summary(a.name)
-		return last == summary
-	})
+	a.awaitResizeState(a.name, want)
 }
 
 // awaitEvent waits for an Event about the Pod or the PVC.

@@ -21,6 +21,7 @@ import (
 	"github.com/csistate/csistate/csinode"
 	"github.com/csistate/csistate/examples/cluster/driver/backend"
 	"github.com/csistate/csistate/internal/testing/fixture"
+	"github.com/csistate/csistate/internal/testing/hazards"
 	"github.com/csistate/csistate/preconditions"
 	"github.com/csistate/csistate/resize"
 )
@@ -89,7 +90,7 @@ func staleResizeRace(t *testing.T, f *fleet) {
 	app := f.newApp("stale")
 	app.runOn(f.a)
 	stale := fixture.Patch(app.pvcs, app.name, fixture.RequestSize("2Gi"))
-	app.await("pv=2Gi pvc=2Gi")
+	app.await(hazards.Sized("2Gi"))
 	var expandedAgain atomic.Bool
 	app.answer(func(call backend.Call) error {
 		expandedAgain.CompareAndSwap(false, call.Op == backend.Expand)
@@ -102,7 +103,7 @@ func staleResizeRace(t *testing.T, f *fleet) {
 
 	_, err := resize.PatchPVCStatusWithRV(t.Context(), app.pvcs, stale, resizing)
 	assert.True(t, preconditions.IsStale(err), "got %v", err)
-	assert.Equal(t, "pv=2Gi pvc=2Gi", f.summary(app.name))
+	assert.Equal(t, hazards.Sized("2Gi"), f.resizeState(app.name))
 	assert.False(t, expandedAgain.Load())
 
 	byHand := `{"status":` + string(fixture.Must(json.Marshal(resizing.Status))) + `}`
@@ -168,25 +169,26 @@ func nodeExpansionTimesOut(t *testing.T, f *fleet) {
 	for _, app := range []*app{mounted, idle} {
 		fixture.Patch(app.pvcs, app.name, fixture.RequestSize("2Gi"))
 	}
-	idle.await("pv=2Gi pvc=1Gi FileSystemResizePending Resizing")
+	idle.await(hazards.AwaitingNode("1Gi", "2Gi"))
 	attempt := fixture.Must(resize.BeginNodeExpansion(t.Context(), idle.pvcs, idle.pvc(), idle.pv()))
 	_, _, err := resize.FailNodeExpansion(t.Context(), idle.pvcs, attempt, timeout)
 	require.NoError(t, err)
 
 	mounted.awaitEvent("VolumeResizeFailed", "no response")
 	if !f.old { // whose kubelet records no error
-		assert.Equal(t, f.summary(mounted.name), f.summary(idle.name))
+		assert.Equal(t, f.resizeState(mounted.name), f.resizeState(idle.name))
 	}
 	assert.Equal(t, mounted.pvc().Status.AllocatedResourceStatuses, idle.pvc().Status.AllocatedResourceStatuses)
 
 	mounted.answer(func(backend.Call) error { return nil })
-	mounted.await("pv=2Gi pvc=2Gi")
+	mounted.await(hazards.Sized("2Gi"))
 
 	idle.runOn(f.b) // the kubelet takes over from the library's record
 	if f.old {
-		idle.await("pv=2Gi pvc=2Gi NodeResizeError") // a condition that this kubelet does not know
+		// This kubelet does not know the condition.
+		idle.await(hazards.Sized("2Gi").WithConditions("NodeResizeError"))
 	} else {
-		idle.await("pv=2Gi pvc=2Gi")
+		idle.await(hazards.Sized("2Gi"))
 	}
 	assert.Equal(t, resize.StageNone, resize.ExpansionProgress(idle.pvc()).Stage)
 }

@@ -125,7 +125,7 @@ func TestAWebhookInTheWayOfAPublish(t *testing.T) {
 		err := r.Try(a)
 		assert.True(t, preconditions.IsNotSent(err))
 		require.ErrorContains(t, err, cause)
-		r.Expect("[]", "[]")
+		r.Expect(hazards.Calls{}, hazards.PublishedTo{})
 		return r.VA()
 	}
 

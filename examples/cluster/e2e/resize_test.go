@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -42,15 +43,26 @@ func (s *site) expand(pvc, size string) {
 	})
 }
 
+func (s *site) resizeState(name string) hazards.ResizeState {
+	core := s.admin.CoreV1()
+	pvc := fixture.Get(core.PersistentVolumeClaims(fixture.Namespace), name)
+	return hazards.ResizeStateOf(pvc, fixture.Get(core.PersistentVolumes(), name))
+}
+
+// awaitResizeState waits until a PVC and its PV are in a state.
+func (s *site) awaitResizeState(name string, want hazards.ResizeState) {
+	s.t.Helper()
+	var got hazards.ResizeState
+	defer func() { assert.Equal(s.t, want, got) }()
+	eventually(s.t, fmt.Sprintf("%s to be %+v", name, want), func() bool {
+		got = s.resizeState(name)
+		return assert.ObjectsAreEqual(want, got)
+	})
+}
+
 func TestResizeWithTheSidecar(t *testing.T) {
 	p := startPlane(t)
 	pvcs, pvs := p.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), p.admin.CoreV1().PersistentVolumes()
-	await := func(t *testing.T, name, want string) {
-		t.Helper()
-		eventually(t, want, func() bool {
-			return hazards.Summary(fixture.Get(pvcs, name), fixture.Get(pvs, name)) == want
-		})
-	}
 	awaitEvent := func(t *testing.T, name, reason string) {
 		t.Helper()
 		eventually(t, "the event "+reason, func() bool { return p.events(name, reason) > 0 })
@@ -67,15 +79,15 @@ func TestResizeWithTheSidecar(t *testing.T) {
 
 	run("without NodeExpandVolume", "plain", nil, func(t *testing.T, s *site, name string) {
 		fixture.Patch(pvcs, name, fixture.RequestSize("2048Mi"))
-		await(t, name, "pv=2Gi pvc=2Gi")
+		s.awaitResizeState(name, hazards.Sized("2Gi"))
 		assert.EqualValues(t, 2<<30, s.array.Volume(name).Size)
 		awaitEvent(t, name, "VolumeResizeSuccessful")
 	})
-	run("with NodeExpandVolume", "node", []string{"--node-expansion"}, func(t *testing.T, _ *site, name string) {
+	run("with NodeExpandVolume", "node", []string{"--node-expansion"}, func(t *testing.T, s *site, name string) {
 		p.addNode("a")
 		fixture.Pod(p.admin, name, "a", name)
 		fixture.Patch(pvcs, name, fixture.RequestSize("2Gi"))
-		await(t, name, "pv=2Gi pvc=1Gi FileSystemResizePending Resizing")
+		s.awaitResizeState(name, hazards.AwaitingNode("1Gi", "2Gi"))
 
 		kubelet := p.asNode("a").CoreV1()
 		kubeletPVCs := kubelet.PersistentVolumeClaims(fixture.Namespace)
@@ -87,7 +99,7 @@ func TestResizeWithTheSidecar(t *testing.T) {
 				return nil
 			})
 		require.NoError(t, err)
-		await(t, name, "pv=2Gi pvc=2Gi")
+		s.awaitResizeState(name, hazards.Sized("2Gi"))
 		eventually(t, "the annotation to go", func() bool { return len(fixture.Get(pvs, name).Annotations) == 0 })
 	})
 	run("pre-resize-capacity is set after the PVC has finished", "late", nil, func(t *testing.T, _ *site, name string) {
@@ -111,9 +123,9 @@ func TestResizeWithTheSidecar(t *testing.T) {
 		_, err := pvs.Patch(t.Context(), "in-tree", types.MergePatchType, patch, metav1.PatchOptions{})
 		require.ErrorContains(t, err, "spec.csi")
 	})
-	run("an impossible request is lowered", "recover", nil, func(t *testing.T, _ *site, name string) {
+	run("an impossible request is lowered", "recover", nil, func(t *testing.T, s *site, name string) {
 		fixture.Patch(pvcs, name, fixture.RequestSize("2Ti"))
-		await(t, name, "pv=1Gi pvc=1Gi ControllerResizeError")
+		s.awaitResizeState(name, hazards.Sized("1Gi").WithConditions("ControllerResizeError"))
 		awaitEvent(t, name, "VolumeResizeFailed")
 		failed := fixture.Get(pvcs, name)
 		resizeStatus := failed.Status.AllocatedResourceStatuses["storage"]
@@ -121,19 +133,19 @@ func TestResizeWithTheSidecar(t *testing.T) {
 		written := func() bool { return fixture.Get(pvcs, name).ResourceVersion != failed.ResourceVersion }
 		assert.Never(t, written, 2*time.Second, 500*time.Millisecond, "retried quickly")
 		fixture.Patch(pvcs, name, fixture.RequestSize("5Gi"))
-		await(t, name, "pv=5Gi pvc=5Gi")
+		s.awaitResizeState(name, hazards.Sized("5Gi"))
 	})
 	run("the class changes, alone and with the size", "class", nil, func(t *testing.T, s *site, name string) {
 		fixture.Patch(pvcs, name, fixture.RequestClass("gold"))
-		await(t, name, "pv=1Gi pvc=1Gi gold:Pending")
+		s.awaitResizeState(name, hazards.Sized("1Gi").WithTarget("gold", "Pending"))
 		p.addClass("silver")
 		p.addClass("gold")
-		await(t, name, "pv=1Gi pvc=1Gi gold gold")
+		s.awaitResizeState(name, hazards.Sized("1Gi").WithClass("gold"))
 		awaitEvent(t, name, "VolumeModifySuccessful")
 
 		const both = `{"spec":{"volumeAttributesClassName":"silver","resources":{"requests":{"storage":"3Gi"}}}}`
 		fixture.Patch(pvcs, name, both)
-		await(t, name, "pv=3Gi pvc=3Gi silver silver")
+		s.awaitResizeState(name, hazards.Sized("3Gi").WithClass("silver"))
 		assert.Equal(t, map[string]string{"tier": "silver"}, s.array.Volume(name).Parameters)
 	})
 }

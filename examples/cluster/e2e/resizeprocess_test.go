@@ -74,12 +74,9 @@ func (r *tenant) edit(patch string, subresource ...string) {
 	fixture.Patch(r.pvcs, r.name, patch, subresource...)
 }
 
-func (r *tenant) await(want string) {
+func (r *tenant) await(want hazards.ResizeState) {
 	r.t.Helper()
-	eventually(r.t, want, func() bool {
-		pv := fixture.Get(r.admin.CoreV1().PersistentVolumes(), r.name)
-		return hazards.Summary(fixture.Get(r.pvcs, r.name), pv) == want
-	})
+	r.awaitResizeState(r.name, want)
 }
 
 // kubelet runs ReconcileOnNode with a kubelet's rights, once the PVC is NodeResizePending at this size.
@@ -114,7 +111,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		})
 		r.answer(func(string) error { return nil })
 		require.NoError(t, p.removePod(r.name))
-		r.await("pv=2Gi pvc=2Gi")
+		r.await(hazards.Sized("2Gi"))
 		assert.Equal(t, []string{"2Gi", "2Gi"}, r.called())
 	})
 	// Kubernetes 1.29 cannot lower a request, and has no resize status and no VolumeAttributesClasses.
@@ -131,7 +128,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		r.edit(`{"status":{"modifyVolumeStatus":`+modifyingToGold+`}}`, "status")
 		r.edit(hazards.UpstreamRetriesAModification, "status")
 		r.startResizer()
-		r.await("pv=1Gi pvc=1Gi silver silver")
+		r.await(hazards.Sized("1Gi").WithClass("silver"))
 		assert.Equal(t, []string{"gold", "silver"}, r.called())
 	})
 	t.Run("a node-only driver recovers at a lower size", func(t *testing.T) {
@@ -141,7 +138,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		require.ErrorIs(t, r.kubelet("100Gi", func() error { return tooLarge }), tooLarge)
 		r.edit(fixture.RequestSize("20Gi"))
 		require.NoError(t, r.kubelet("20Gi", succeed))
-		r.await("pv=20Gi pvc=20Gi")
+		r.await(hazards.Sized("20Gi"))
 	})
 	t.Run("the node fails after the request was lowered", func(t *testing.T) {
 		r := p.newTenant(t, "r14", "--node-only-expansion")
@@ -155,19 +152,20 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 			return tooLarge
 		}), tooLarge)
 		require.NoError(t, r.kubelet("20Gi", succeed))
-		r.await("pv=20Gi pvc=20Gi")
+		r.await(hazards.Sized("20Gi"))
 	})
 	t.Run("a missing class follows one that failed", func(t *testing.T) {
 		r := p.newTenant(t, "r15")
 		r.answer(func(string) error { return status.Error(codes.Internal, "half done") })
 		r.startResizer()
 		r.edit(fixture.RequestClass("gold"))
-		r.await("pv=1Gi pvc=1Gi gold:InProgress ModifyVolumeError ModifyingVolume")
+		failed := hazards.Sized("1Gi").WithConditions("ModifyVolumeError", "ModifyingVolume")
+		r.await(failed.WithTarget("gold", "InProgress"))
 		r.edit(fixture.RequestClass("bronze"))
-		r.await("pv=1Gi pvc=1Gi gold:Pending ModifyVolumeError ModifyingVolume")
+		r.await(failed.WithTarget("gold", "Pending"))
 		r.answer(func(string) error { return nil })
 		p.addClass("bronze")
-		r.await("pv=1Gi pvc=1Gi bronze bronze")
+		r.await(hazards.Sized("1Gi").WithClass("bronze"))
 	})
 	t.Run("a size that is no longer wanted is infeasible", func(t *testing.T) {
 		r := p.newTenant(t, "r16")
@@ -183,7 +181,7 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		})
 		r.startResizer()
 		r.edit(fixture.RequestSize("10Gi"))
-		r.await("pv=5Gi pvc=5Gi")
+		r.await(hazards.Sized("5Gi"))
 		assert.Equal(t, []string{"10Gi", "10Gi", "5Gi"}, r.called())
 	})
 	t.Run("a finished expansion has kept its resize status", func(t *testing.T) {
@@ -192,6 +190,6 @@ func TestTheResizerProcessAgreesWithTheKubeletAndUpstream(t *testing.T) {
 		r.edit(hazards.LeftoverNodeResizePending, "status")
 		r.startResizer()
 		r.edit(fixture.RequestSize("12Gi"))
-		r.await("pv=12Gi pvc=12Gi")
+		r.await(hazards.Sized("12Gi"))
 	})
 }

@@ -212,12 +212,6 @@ func translatesInTreeVolumes(t *testing.T, s *site) {
 	resizer.awaitMetric(t, fmt.Sprintf(sample, "ControllerExpandVolume"))
 }
 
-func (s *site) summary(name string) string {
-	core := s.admin.CoreV1()
-	pvc := fixture.Get(core.PersistentVolumeClaims(fixture.Namespace), name)
-	return hazards.Summary(pvc, fixture.Get(core.PersistentVolumes(), name))
-}
-
 // R23: only NodeGetCapabilities says whether the node expands.
 func sendsNoCall(t *testing.T, s *site) {
 	d := s.serveDriver(&mockDriver{nodeExpands: true})
@@ -227,9 +221,7 @@ func sendsNoCall(t *testing.T, s *site) {
 	s.attach("trivial", "a")
 	s.detach("trivial", "a")
 	fixture.Patch(s.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace), "trivial", fixture.RequestSize("2Gi"))
-	eventually(t, "the PVC to await the node", func() bool {
-		return s.summary("trivial") == "pv=2Gi pvc=1Gi FileSystemResizePending Resizing"
-	})
+	s.awaitResizeState("trivial", hazards.AwaitingNode("1Gi", "2Gi"))
 	assert.Empty(t, callsOf[proto.Message](d))
 
 	other := s.newSite(t)
@@ -255,7 +247,7 @@ func holdsBackAnOfflineVolume(t *testing.T, s *site) {
 	require.Empty(t, callsOf[proto.Message](d))
 
 	require.NoError(t, s.removePod("user"))
-	eventually(t, "the expansion", func() bool { return s.summary("offline") == "pv=2Gi pvc=2Gi" })
+	s.awaitResizeState("offline", hazards.Sized("2Gi"))
 }
 
 // The driver fails each call once, with an error that quotes the Secret.

@@ -25,7 +25,7 @@ func Attacher(t *testing.T, c Cluster) {
 	run("the object vanishes before the status write", func(_ *testing.T, r *AttachRig) {
 		r.DuringCall = func() { fixture.Remove(r.VAs, r.Name) }
 		r.Sync(r.Attacher()) // it rolls back a publish that no VolumeAttachment records
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("the object and its PV vanish after the status write", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -34,7 +34,7 @@ func Attacher(t *testing.T, c Cluster) {
 		fixture.Remove(r.PVs, r.Volume)
 		r.Sync(a) // the event has the handle and the node ID
 		r.Sync(a) // and unpublishes only once
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("the object vanishes under a publish that times out", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -43,7 +43,7 @@ func Attacher(t *testing.T, c Cluster) {
 		fails(t, r.Try(a), saying("DeadlineExceeded"))
 		r.Err = nil
 		r.Sync(a) // the rollback timed out too, so it is retried
-		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("a rollback spares a new object that is attached", func(_ *testing.T, r *AttachRig) {
 		r.DuringCall = func() {
@@ -52,7 +52,7 @@ func Attacher(t *testing.T, c Cluster) {
 			r.Sync(r.Attacher()) // another leader attaches the new object
 		}
 		r.Sync(r.Attacher())
-		r.Expect("[publish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m1"}, PublishedTo{"m1"})
 	})
 	run("a new object that has not started takes the publish over", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -62,7 +62,7 @@ func Attacher(t *testing.T, c Cluster) {
 		}
 		fails(t, r.Try(a), preconditions.IsReplaced)
 		r.Sync(a)
-		r.Expect("[publish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m1"}, PublishedTo{"m1"})
 	})
 	run("that new object is deleted before it starts", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -73,7 +73,7 @@ func Attacher(t *testing.T, c Cluster) {
 		fails(t, r.Try(a), preconditions.IsReplaced)
 		fixture.Delete(r.VAs, r.Name) // it has no finalizer yet, so it goes at once
 		r.Sync(a)
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("a publish lands after another attacher's unpublish", func(_ *testing.T, r *AttachRig) {
 		fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["example.com/other"]}}`)
@@ -82,7 +82,7 @@ func Attacher(t *testing.T, c Cluster) {
 			r.Sync(r.Attacher()) // another leader finishes the detach
 		}
 		r.Sync(r.Attacher()) // its publish lands after that, so it unpublishes again
-		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("an old leader's attached write meets a new object", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginPublish(ctx, vas, r.VA(), r.Source(), "m1"))
@@ -90,7 +90,7 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Create()
 		fixture.Must(attach.BeginPublish(ctx, vas, r.VA(), r.Source(), "m1")) // the new leader
 		fails(t, fixture.ErrorOf(attach.FinishAttach(ctx, vas, begun, nil)), preconditions.IsReplaced)
-		shows(t, "attached", r.VA().Status.Attached, "false")
+		equal(t, "attached", r.VA().Status.Attached, false)
 	})
 	run("the object is deleted, or moves to another machine, under a publish", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginPublish(ctx, vas, r.VA(), r.Source(), "m1"))
@@ -103,7 +103,7 @@ func Attacher(t *testing.T, c Cluster) {
 		fixture.Delete(r.VAs, r.Name)
 		_, err = attach.FinishAttach(ctx, vas, begun, nil)
 		fails(t, err, preconditions.IsSuperseded)
-		shows(t, "the metadata", r.VA().Status.AttachmentMetadata, "map[device:m2]")
+		equal(t, "the metadata", r.VA().Status.AttachmentMetadata, map[string]string{"device": "m2"})
 	})
 	run("an old leader's error meets another's success", func(t *testing.T, r *AttachRig) {
 		begun := fixture.Must(attach.BeginPublish(ctx, vas, r.VA(), r.Source(), "m1"))
@@ -116,15 +116,15 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Create()
 		r.Sync(r.Attacher())    // and attaches again
 		r.Sync(r.frozenAt(old)) // the old leader wakes up
-		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "unpublish m1", "publish m1"}, PublishedTo{"m1"})
 
 		// The old leader cannot record a result on the new object either.
 		_, err := attach.FinishDetach(ctx, vas, old)
 		fails(t, err, preconditions.IsReplaced)
 		_, err = attach.MarkUncertainOnDetachError(ctx, vas, old, errTimeout)
 		fails(t, err, preconditions.IsReplaced)
-		shows(t, "the new object", attach.StateOf(r.VA()), "attached")
-		shows(t, "its finalizers", r.VA().Finalizers, "["+fixture.Finalizer+"]")
+		equal(t, "the new object", attach.StateOf(r.VA()), attach.Attached)
+		equal(t, "its finalizers", r.VA().Finalizers, []string{fixture.Finalizer})
 	})
 	run("the node is replaced before the detach", func(_ *testing.T, r *AttachRig) {
 		r.Sync(r.Attacher())
@@ -132,7 +132,7 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Sync(r.Attacher()) // a new node ID is no request to move the volume
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher()) // it unpublishes from the recorded node ID too
-		r.Expect("[publish m1 unpublish m2 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m2", "unpublish m1"}, PublishedTo{})
 	})
 	run("the node is replaced under an unfinished attach", func(t *testing.T, r *AttachRig) {
 		r.Exclusive = true
@@ -141,24 +141,24 @@ func Attacher(t *testing.T, c Cluster) {
 		r.Register("m2")
 		r.Err = nil
 		fails(t, r.Try(r.Attacher()), saying("FailedPrecondition")) // a refusal is no request to detach
-		shows(t, "the earlier IDs", r.earlierIDs(), "[m1]")
-		r.Expect("[publish m1 publish m2]", "[m1]")
+		equal(t, "the earlier IDs", r.earlierIDs(), []string{"m1"})
+		r.Expect(Calls{"publish m1", "publish m2"}, PublishedTo{"m1"})
 
 		r.Calls = nil
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher())
 		r.Create()
 		r.Sync(r.Attacher())
-		r.Expect("[unpublish m2 unpublish m1 publish m2]", "[m2]")
+		r.Expect(Calls{"unpublish m2", "unpublish m1", "publish m2"}, PublishedTo{"m2"})
 	})
 	run("a republish that fails is finished by the next leader", func(t *testing.T, r *AttachRig) {
 		r.Sync(r.Attacher())
 		r.Err = errTimeout
 		fails(t, r.Force(r.Attacher()), saying("DeadlineExceeded"))
-		shows(t, "the state", attach.StateOf(r.VA()), "uncertain")
+		equal(t, "the state", attach.StateOf(r.VA()), attach.Uncertain)
 		r.Err = nil
 		r.Sync(r.Attacher())
-		r.Expect("[publish m1 publish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m1", "publish m1"}, PublishedTo{"m1"})
 	})
 	run("other controllers' finalizers change under a stale cache", func(t *testing.T, r *AttachRig) {
 		pvs := c.Subject.CoreV1().PersistentVolumes()
@@ -168,15 +168,15 @@ func Attacher(t *testing.T, c Cluster) {
 			ok(t, fixture.ErrorOf(attach.ProtectPV(ctx, pvs, stale, fixture.Driver)))
 		}
 		pv := fixture.Get(r.PVs, r.Volume)
-		shows(t, "the PV's finalizers", pv.Finalizers, "[example.com/new "+fixture.Finalizer+"]")
+		equal(t, "the PV's finalizers", pv.Finalizers, []string{"example.com/new", fixture.Finalizer})
 
 		frozen := r.frozenAt(r.VA())
 		fixture.Patch(r.VAs, r.Name, `{"metadata":{"finalizers":["example.com/new"]}}`)
 		fails(t, r.Try(frozen), preconditions.IsStale)
 		r.terminating()
 		r.Sync(r.Attacher())
-		shows(t, "the finalizers after the detach", r.VA().Finalizers, "[example.com/new]")
-		shows(t, "the status", r.VA().Status, "{false map[] nil nil}")
+		equal(t, "the finalizers after the detach", r.VA().Finalizers, []string{"example.com/new"})
+		equal(t, "the status", r.VA().Status, storagev1.VolumeAttachmentStatus{})
 	})
 	run("a driver's error is too long for the server", func(t *testing.T, r *AttachRig) {
 		r.Err = errors.New("start " + strings.Repeat("\xff\u00e9<", 700) + " cause")
@@ -185,7 +185,7 @@ func Attacher(t *testing.T, c Cluster) {
 		fails(t, r.Try(r.Attacher()), saying("cause"))
 		for _, recorded := range []*storagev1.VolumeError{r.VA().Status.AttachError, r.VA().Status.DetachError} {
 			records(t, recorded, "start")
-			shows(t, "it ends with the cause", strings.HasSuffix(recorded.Message, "cause"), "true")
+			equal(t, "it ends with the cause", strings.HasSuffix(recorded.Message, "cause"), true)
 		}
 	})
 	run("a terminating PV is released only after a live list", func(t *testing.T, r *AttachRig) {
@@ -196,44 +196,44 @@ func Attacher(t *testing.T, c Cluster) {
 		}
 		r.terminating()
 		fixture.Delete(r.PVs, r.Volume)
-		shows(t, "released while attached", release(), "false")
+		equal(t, "released while attached", release(), false)
 		r.Sync(r.Attacher()) // the detach
 		r.Create()
 		a := r.Attacher()
 		a.PreparePublish = readsASecret
 		fails(t, r.Try(a), saying("is being deleted"))
 		fixture.Delete(r.VAs, r.Name)
-		shows(t, "released afterwards", release(), "true")
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		equal(t, "released afterwards", release(), true)
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("the cache shows our own half-finished write", func(t *testing.T, r *AttachRig) {
 		var halfway *storagev1.VolumeAttachment
 		r.DuringCall = func() { halfway = r.VA() }
 		r.Sync(r.Attacher())
 		fails(t, r.Try(r.frozenAt(halfway)), preconditions.IsStale)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 	})
 	run("a detach fails with a final code", func(t *testing.T, r *AttachRig) {
 		r.terminating()
 		r.Err = fixture.StatusError(drivererr.NotFound)
 		fails(t, r.Try(r.Attacher()), saying("NotFound"))
-		shows(t, "the state", attach.StateOf(r.VA()), "uncertain")
-		shows(t, "status.attached", r.VA().Status.Attached, "true")
+		equal(t, "the state", attach.StateOf(r.VA()), attach.Uncertain)
+		equal(t, "status.attached", r.VA().Status.Attached, true)
 	})
 	run("the Node and CSINode are gone before the detach", func(t *testing.T, r *AttachRig) {
 		r.terminating()
 		fixture.Delete(c.Admin.StorageV1().CSINodes(), r.Volume)
 		fixture.Delete(c.Admin.CoreV1().Nodes(), r.Volume)
 		r.Sync(r.Attacher())
-		r.Expect("[publish m1 unpublish m1]", "[]")
-		shows(t, "gone", r.VA() == nil, "true")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
+		equal(t, "gone", r.VA() == nil, true)
 	})
 	run("the object is missing from a lagging cache", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Sync(a)
 		a.CachedAttachment = r.frozenAt(nil).CachedAttachment
 		r.Sync(a)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 	})
 }
 

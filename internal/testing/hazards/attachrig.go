@@ -149,11 +149,14 @@ func (r *AttachRig) Sync(a *attach.Attacher) {
 	ok(r.T, r.Try(a))
 }
 
+// PublishedTo is the node IDs that the backend has a volume on, sorted.
+type PublishedTo []string
+
 // Expect checks the calls so far and where the backend has the volume.
-func (r *AttachRig) Expect(calls, published string) {
+func (r *AttachRig) Expect(calls Calls, nodeIDs PublishedTo) {
 	r.T.Helper()
-	shows(r.T, "calls", r.Calls, calls)
-	shows(r.T, "published to", slices.Sorted(maps.Keys(r.published)), published)
+	equal(r.T, "calls", r.Calls, calls)
+	equal(r.T, "published to", slices.Sorted(maps.Keys(r.published)), nodeIDs)
 }
 
 // Create creates the VolumeAttachment again.

@@ -33,43 +33,44 @@ func Claims(t *testing.T, c Cluster) {
 		fails(t, r.release(), saying("deposed"))
 		fails(t, r.acquire(claimOf(r.pod)), saying("being released"))
 		r.nodeErr = nil
-		ok(t, r.reap(verdicts{released: 1}, "[node node m1]")) // the new leader resumes it
+		// The new leader resumes it.
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, nodeUnpublish, controllerUnpublish}))
 	})
 	run("the holder is force-deleted and its name is used again", func(t *testing.T, r *claimsRig) {
 		r.forceDelete(r.pod)
 		fixture.Pod(c.Admin, r.pod.Name, "node")
-		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, controllerUnpublish}))
 	})
 	run("the holder cannot be read", func(t *testing.T, r *claimsRig) {
 		r.Gone = func(context.Context, claims.Holder) (bool, error) { return true, errors.New("no view") }
-		fails(t, r.reap(verdicts{kept: 1}, "[]"), saying("no view"))
+		fails(t, r.reap(verdicts{kept: 1}, Calls{}), saying("no view"))
 	})
 	run("the holder is asked to stop but still runs", func(t *testing.T, r *claimsRig) {
 		fixture.Delete(pods, r.pod.Name)
-		ok(t, r.reap(verdicts{kept: 1}, "[]"))
+		ok(t, r.reap(verdicts{kept: 1}, Calls{}))
 		fixture.Patch(pods, r.pod.Name, succeeded, "status")
-		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, controllerUnpublish}))
 	})
 	run("a finished Pod's volume is still mounted", func(t *testing.T, r *claimsRig) {
 		node := r.mount()
 		fixture.Patch(pods, r.pod.Name, succeeded, "status")
-		ok(t, r.reap(verdicts{kept: 1}, "[]"))
+		ok(t, r.reap(verdicts{kept: 1}, Calls{}))
 		fixture.Patch(nodes, node, inUse("other", "disk"), "status") // only another driver's volume is left
-		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, controllerUnpublish}))
 	})
 	run("a force-deleted Pod's Node goes out of service", func(t *testing.T, r *claimsRig) {
 		node := r.mount()
 		r.forceDelete(r.pod)
-		ok(t, r.reap(verdicts{kept: 1}, "[]"))
+		ok(t, r.reap(verdicts{kept: 1}, Calls{}))
 		fixture.Patch(nodes, node, outOfService)
-		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, controllerUnpublish}))
 	})
 	run("a force-deleted Pod's Node is gone", func(t *testing.T, r *claimsRig) {
 		fixture.Delete(nodes, r.mount())
 		r.forceDelete(r.pod)
-		ok(t, r.reap(verdicts{kept: 1}, "[]"))
+		ok(t, r.reap(verdicts{kept: 1}, Calls{}))
 		r.backdate("csistate/nodeMissing", 6*time.Minute)
-		ok(t, r.reap(verdicts{released: 1}, "[node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, controllerUnpublish}))
 	})
 	run("a force-deleted Pod's Node is made again", func(t *testing.T, r *claimsRig) {
 		node := r.mount()
@@ -77,12 +78,12 @@ func Claims(t *testing.T, c Cluster) {
 		fixture.Delete(nodes, node)
 		fixture.Node(c.Admin, node)
 		r.forceDelete(r.pod)
-		ok(t, r.reap(verdicts{kept: 1}, "[]"))
+		ok(t, r.reap(verdicts{kept: 1}, Calls{}))
 	})
 	run("a claim names no Node", func(t *testing.T, r *claimsRig) {
 		r.InUse = claims.VolumeInUse(c.Subject.CoreV1().Nodes(), r.driver)
 		r.forceDelete(r.pod)
-		fails(t, r.reap(verdicts{kept: 1}, "[]"), saying("no node name"))
+		fails(t, r.reap(verdicts{kept: 1}, Calls{}), saying("no node name"))
 	})
 	run("the use is that of another Pod on the node", func(t *testing.T, r *claimsRig) {
 		other := fixture.Pod(c.Admin, r.pod.Name+"-2", "node")
@@ -90,26 +91,27 @@ func Claims(t *testing.T, c Cluster) {
 		claim.Node = r.mount()
 		ok(t, r.acquire(claim))
 		r.forceDelete(r.pod)
-		ok(t, r.reap(verdicts{released: 1, kept: 1}, "[node]"))
+		ok(t, r.reap(verdicts{released: 1, kept: 1}, Calls{nodeUnpublish}))
 		r.forceDelete(other)
-		ok(t, r.reap(verdicts{kept: 1}, "[node]")) // the last claim waits for the unmount
+		ok(t, r.reap(verdicts{kept: 1}, Calls{nodeUnpublish})) // the last claim waits for the unmount
 	})
 	run("a finalizer is on the ConfigMap", func(t *testing.T, r *claimsRig) {
 		name := r.configMapName()
+		labels := func() map[string]string { return fixture.Get(configMaps, name).Labels }
 		claim := claimOf(r.pod)
 		fixture.Patch(configMaps, name, backupFinalizer)
 		ok(t, r.release())
-		ok(t, r.reap(verdicts{}, "[node m1]"))
-		shows(t, "the labels", fixture.Get(configMaps, name).Labels, "map[csistate/no-claims-of:"+r.driver+"]")
+		ok(t, r.reap(verdicts{}, Calls{nodeUnpublish, controllerUnpublish}))
+		equal(t, "the labels", labels(), map[string]string{"csistate/no-claims-of": r.driver})
 
 		ok(t, r.acquire(claim))
 		// The label no-claims-of must go, since it says that the ConfigMap is safe to delete.
-		shows(t, "the labels", fixture.Get(configMaps, name).Labels, "map[csistate/claims-of:"+r.driver+"]")
+		equal(t, "the labels", labels(), map[string]string{"csistate/claims-of": r.driver})
 		fixture.Patch(configMaps, name, fixture.NoFinalizers)
 		claim.NodeID = "m2"
 		fails(t, r.acquire(claim), saying("holds it"))
 		ok(t, r.release())
-		shows(t, "deleted", fixture.Get(configMaps, name) == nil, "true")
+		equal(t, "deleted", fixture.Get(configMaps, name) == nil, true)
 	})
 	run("the ConfigMap is being deleted", func(t *testing.T, r *claimsRig) {
 		name := r.configMapName()
@@ -119,7 +121,7 @@ func Claims(t *testing.T, c Cluster) {
 		fixture.Delete(configMaps, name)
 		fails(t, r.acquire(other), saying("being deleted"))
 		ok(t, r.release())
-		ok(t, r.reap(verdicts{}, "[node m1]"))
+		ok(t, r.reap(verdicts{}, Calls{nodeUnpublish, controllerUnpublish}))
 		fails(t, r.acquire(other), saying("being deleted"))
 
 		fixture.Patch(configMaps, name, fixture.NoFinalizers)
@@ -129,16 +131,16 @@ func Claims(t *testing.T, c Cluster) {
 		other := fixture.Pod(c.Admin, r.pod.Name+"-2", "node")
 		ok(t, r.acquire(claimOf(other)))
 		r.forceDelete(r.pod)
-		ok(t, r.reap(verdicts{released: 1, kept: 1}, "[node]"))
+		ok(t, r.reap(verdicts{released: 1, kept: 1}, Calls{nodeUnpublish}))
 		r.forceDelete(other)
-		ok(t, r.reap(verdicts{released: 1}, "[node node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, nodeUnpublish, controllerUnpublish}))
 	})
 	run("the node is gone for good", func(t *testing.T, r *claimsRig) {
 		r.forceDelete(r.pod)
 		r.nodeErr = errors.New("no route")
-		fails(t, r.reap(verdicts{failed: 1}, "[node]"), saying("no route"))
+		fails(t, r.reap(verdicts{failed: 1}, Calls{nodeUnpublish}), saying("no route"))
 		r.nodeErr = fmt.Errorf("m1: %w", claims.ErrNodeGone)
-		ok(t, r.reap(verdicts{released: 1}, "[node node m1]"))
+		ok(t, r.reap(verdicts{released: 1}, Calls{nodeUnpublish, nodeUnpublish, controllerUnpublish}))
 	})
 	run("a record is made of characters that JSON escapes", func(t *testing.T, r *claimsRig) {
 		claim := claimOf(r.pod)

@@ -23,11 +23,16 @@ type claimsRig struct {
 	driver string
 	pod    *corev1.Pod
 
-	// calls has "node" for each NodeUnpublish, and the node ID for each ControllerUnpublish.
-	calls []string
+	calls Calls
 	// nodeErr is what NodeUnpublish returns.
 	nodeErr error
 }
+
+// The calls of a release.
+const (
+	nodeUnpublish       = "NodeUnpublish"
+	controllerUnpublish = "ControllerUnpublish m1"
+)
 
 func newClaimsRig(t *testing.T, c Cluster) *claimsRig {
 	r := &claimsRig{Cluster: c, t: t, driver: nameFor(t), pod: fixture.Pod(c.Admin, nameFor(t), "node")}
@@ -36,11 +41,11 @@ func newClaimsRig(t *testing.T, c Cluster) *claimsRig {
 		Gone:  claims.PodGone(c.Subject.CoreV1().Pods),
 		InUse: func(context.Context, string, claims.Claim) (bool, error) { return false, nil },
 		NodeUnpublish: func(context.Context, string, claims.Claim) error {
-			r.calls = append(r.calls, "node")
+			r.calls = append(r.calls, nodeUnpublish)
 			return r.nodeErr
 		},
 		ControllerUnpublish: func(_ context.Context, _ string, c claims.Claim) error {
-			r.calls = append(r.calls, c.NodeID)
+			r.calls = append(r.calls, "ControllerUnpublish "+c.NodeID)
 			return nil
 		},
 	}
@@ -66,14 +71,14 @@ func (r *claimsRig) release() error {
 type verdicts struct{ released, kept, failed int }
 
 // reap makes a pass, checks its outcomes and all the calls so far, and returns its error.
-func (r *claimsRig) reap(want verdicts, calls string) error {
+func (r *claimsRig) reap(want verdicts, calls Calls) error {
 	r.t.Helper()
 	report, err := claims.ReapOnStart(r.t.Context(), r.Config)
 	got := verdicts{released: len(report.Released), kept: len(report.Kept), failed: len(report.Failed)}
 	if got != want {
 		r.t.Fatalf("the pass: got %+v, want %+v", got, want)
 	}
-	shows(r.t, "calls", r.calls, calls)
+	equal(r.t, "calls", r.calls, calls)
 	return err
 }
 

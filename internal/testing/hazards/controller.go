@@ -28,13 +28,13 @@ func Controller(t *testing.T, c Cluster) {
 		fails(t, r.attach(noWait), saying("the backend is down"))
 		fails(t, r.attachTo(noWait, "another-node"), wrapping(attach.ErrInUse))
 		ok(t, fixture.ErrorOf(r.tracker.Report(t.Context(), nodes, r.Volume)))
-		shows(t, "the state", r.tracker.State(r.at), "uncertain")
-		shows(t, "listed", r.listed(), "false")
+		equal(t, "the state", r.tracker.State(r.at), attach.Uncertain)
+		equal(t, "listed", r.listed(), false)
 
 		r.Err = nil
 		ok(t, r.withAttacher(r.attach)) // it waits for the detach, and then attaches anew
-		r.Expect("[publish m1 unpublish m1 unpublish m1 publish m1]", "[m1]")
-		shows(t, "listed", r.listed(), "true")
+		r.Expect(Calls{"publish m1", "unpublish m1", "unpublish m1", "publish m1"}, PublishedTo{"m1"})
+		equal(t, "listed", r.listed(), true)
 	})
 	run("the old object goes between a refused create and the next read", func(t *testing.T, r *controllerRig) {
 		fails(t, r.detach(noWait), saying("deadline"))
@@ -42,15 +42,15 @@ func Controller(t *testing.T, c Cluster) {
 		slow := slowReader{ControllerClient: vas, meanwhile: &finishDetach}
 		va, err := attach.Create(t.Context(), slow, r.pv(), r.Volume)
 		ok(t, err)
-		r.Expect("[publish m1 unpublish m1]", "[]")
-		shows(t, "the state", attach.StateOf(va), "not started")
-		shows(t, "it is the new object", va.UID == r.VA().UID, "true")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
+		equal(t, "the state", attach.StateOf(va), attach.NotStarted)
+		equal(t, "it is the new object", va.UID == r.VA().UID, true)
 	})
 	run("the volume is still mounted", func(t *testing.T, r *controllerRig) {
 		r.patchNode(inUse(fixture.Driver, r.Volume), "status")
 		fails(t, r.detach(noWait), wrapping(attach.ErrInUse))
-		shows(t, "the object", attach.StateOf(r.VA()), "attached")
-		shows(t, "listed", r.listed(), "false")
+		equal(t, "the object", attach.StateOf(r.VA()), attach.Attached)
+		equal(t, "listed", r.listed(), false)
 	})
 	run("the Pod leaves while the controller is down", func(t *testing.T, r *controllerRig) {
 		restart := func() {
@@ -60,13 +60,13 @@ func Controller(t *testing.T, c Cluster) {
 			r.tracker = tracker
 		}
 		restart()
-		shows(t, "an attachment that the Node lists", r.tracker.State(r.at), "attached")
+		equal(t, "an attachment that the Node lists", r.tracker.State(r.at), attach.Attached)
 		r.patchNode(`{"status":{"volumesAttached":null}}`, "status")
 		restart()
-		shows(t, "one that it does not", r.tracker.State(r.at), "uncertain")
+		equal(t, "one that it does not", r.tracker.State(r.at), attach.Uncertain)
 		ok(t, r.withAttacher(r.detach))
-		r.Expect("[publish m1 unpublish m1]", "[]")
-		shows(t, "the state", r.tracker.State(r.at), "detached")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
+		equal(t, "the state", r.tracker.State(r.at), attach.Detached)
 	})
 	run("an uncertain volume's PV is removed by force", func(t *testing.T, r *controllerRig) { // A30
 		fails(t, r.detach(noWait), saying("deadline"))
@@ -81,23 +81,23 @@ func Controller(t *testing.T, c Cluster) {
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher())
 		fails(t, r.attach(noWait), saying("deadline"))
-		shows(t, "listed while it is detached", r.listed(), "false")
+		equal(t, "listed while it is detached", r.listed(), false)
 		ok(t, r.withAttacher(r.attach))
-		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
-		shows(t, "listed", r.listed(), "true")
+		r.Expect(Calls{"publish m1", "unpublish m1", "publish m1"}, PublishedTo{"m1"})
+		equal(t, "listed", r.listed(), true)
 	})
 	run("the VolumeAttachment loses the disk", func(t *testing.T, r *controllerRig) {
 		r.Refuse["publish m1"] = errors.New("the backend is down")
 		fails(t, r.Force(r.Attacher()), saying("down"))
 		fails(t, r.attach(noWait), saying("the backend is down"))
-		shows(t, "the state", r.tracker.State(r.at), "uncertain")
-		shows(t, "listed", r.listed(), "false")
+		equal(t, "the state", r.tracker.State(r.at), attach.Uncertain)
+		equal(t, "listed", r.listed(), false)
 	})
 	run("a dead Node is out of service", func(t *testing.T, r *controllerRig) {
 		r.patchNode(inUse(fixture.Driver, r.Volume), "status")
 		r.patchNode(outOfService)
 		ok(t, r.withAttacher(r.detach)) // the taint overrides volumesInUse
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("the VolumeAttachment names a deleted PV with the same handle", func(t *testing.T, r *controllerRig) {
 		ok(t, r.withAttacher(r.detach))
@@ -106,19 +106,19 @@ func Controller(t *testing.T, c Cluster) {
 		fails(t, fixture.ErrorOf(attach.Create(t.Context(), vas, r.pv(), r.Volume)), saying(`"deleted"`))
 
 		ok(t, r.withAttacher(r.attach))
-		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
-		shows(t, "replaced", r.VA().UID != stuck.UID, "true")
+		r.Expect(Calls{"publish m1", "unpublish m1", "publish m1"}, PublishedTo{"m1"})
+		equal(t, "replaced", r.VA().UID != stuck.UID, true)
 	})
 	run("a second PV with the same handle shares an attachment that has begun", func(t *testing.T, r *controllerRig) {
 		other := r.pv()
 		other.Name = "other"
 		va, err := attach.Create(t.Context(), vas, other, r.Volume)
 		ok(t, err)
-		shows(t, "the state", attach.StateOf(va), "attached")
+		equal(t, "the state", attach.StateOf(va), attach.Attached)
 	})
 	run("a delete is accepted but the detach has not happened", func(t *testing.T, r *controllerRig) {
 		fixture.Delete(c.Admin.CoreV1().Nodes(), r.Volume)
 		fails(t, r.detach(noWait), wrapping(context.DeadlineExceeded))
-		shows(t, "the state", r.tracker.State(r.at), "uncertain")
+		equal(t, "the state", r.tracker.State(r.at), attach.Uncertain)
 	})
 }

@@ -49,7 +49,7 @@ func newControllerRig(t *testing.T, c Cluster) *controllerRig {
 	r.at = attach.Attachment{Handle: r.Volume, Node: r.Volume}
 	r.Sync(r.Attacher())
 	ok(t, r.attach(r.vas))
-	shows(t, "listed after the attach", r.listed(), "true")
+	equal(t, "listed after the attach", r.listed(), true)
 	return r
 }
 

@@ -33,27 +33,27 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		before := r.live().ResourceVersion
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1"})
 		r.register(entry(39, "zone", "rack"))
-		shows(t, "the resourceVersion", r.live().ResourceVersion, before)
+		equal(t, "the resourceVersion", r.live().ResourceVersion, before)
 
 		keys := []string{"zone", "region"}
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m1", TopologyKeys: keys})
-		r.expect("[disk.example.com m1 [region zone] 39]")
+		r.expect(entry(39, "region", "zone"))
 		r.register(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"}) // another node ID keeps nothing
-		r.expect("[disk.example.com m2 [] none]")
+		r.expect(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"})
 	})
 	run("Register changes only the attach limit", func(_ *testing.T, r nodeRig) {
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m1"})
 		r.register(entry(25))
-		shows(r.t, "the limit", *r.entry().Allocatable.Count, "25")
-		shows(r.t, "the topology keys", r.entry().TopologyKeys, "[rack zone]")
-		shows(r.t, "the drivers", len(r.live().Spec.Drivers), "2")
+		equal(r.t, "the limit", *r.entry().Allocatable.Count, 25)
+		equal(r.t, "the topology keys", r.entry().TopologyKeys, []string{"rack", "zone"})
+		equal(r.t, "the drivers", len(r.live().Spec.Drivers), 2)
 	})
 	deleteCSINode := func(r nodeRig) { fixture.Delete(r.Admin.StorageV1().CSINodes(), r.name) }
 	run("KeepRegistered restores the kubelet's entry", func(t *testing.T, r nodeRig) {
 		r.keepRegistered(entry(64),
 			func(err error) {
 				ok(t, err)
-				r.expect("[disk.example.com m1 [rack zone] 39]")
+				r.expect(entry(39, "rack", "zone"))
 				r.kubeletWrites(entry(25, "rack", "zone"))
 			},
 			func(err error) {
@@ -62,22 +62,22 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 			},
 			func(err error) {
 				ok(t, err)
-				r.expect("[disk.example.com m1 [rack zone] 25]")
+				r.expect(entry(25, "rack", "zone"))
 				r.kubeletWrites() // the plugin has stopped
 			},
 			func(err error) { fails(t, err, saying("the kubelet has removed")) },
 		)
-		r.expect("[]")
+		equal(t, "the entries", r.live().Spec.Drivers, nil)
 	})
 	run("KeepRegistered leaves the kubelet's node ID", func(t *testing.T, r nodeRig) {
 		r.keepRegistered(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"},
 			func(err error) { fails(t, err, saying(`the node ID "m1", not "m2"`)) })
-		r.expect("[disk.example.com m1 [rack zone] 39]")
+		r.expect(entry(39, "rack", "zone"))
 	})
 	run("but replaces another program's", func(t *testing.T, r nodeRig) {
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m1"})
 		r.keepRegistered(storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"}, func(err error) { ok(t, err) })
-		r.expect("[disk.example.com m1 [rack zone] 39 ours m2 [] none]")
+		r.expect(entry(39, "rack", "zone"), storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"})
 	})
 	run("KeepRegistered leaves out what the kubelet has removed", func(t *testing.T, r nodeRig) {
 		r.keepRegistered(entry(39),
@@ -91,7 +91,7 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 			},
 			func(err error) {
 				fails(t, err, saying("the kubelet has removed"))
-				r.expect("[]")
+				equal(t, "the entries", r.live().Spec.Drivers, nil)
 				r.kubeletWrites(entry(39))
 			},
 			func(err error) { ok(t, err) },
@@ -101,9 +101,9 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		r.csiNodes = withoutAllocatable{r.csiNodes}
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m1"})
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"})
-		r.expect("[disk.example.com m1 [rack zone] 39 ours m2 [] none]")
+		r.expect(entry(39, "rack", "zone"), storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"})
 		ok(t, csinode.Unregister(t.Context(), r.csiNodes, r.name, "ours", "m2"))
-		r.expect("[disk.example.com m1 [rack zone] 39]")
+		r.expect(entry(39, "rack", "zone"))
 	})
 	run("a replaced CSINode keeps the list of migrated plugins", func(t *testing.T, r nodeRig) {
 		const migrated = "storage.alpha.kubernetes.io/migrated-plugins"
@@ -112,13 +112,13 @@ func CSINode(t *testing.T, asNode func(name string) Cluster) {
 		fixture.Delete(r.Admin.CoreV1().Nodes(), r.name)
 		fixture.Node(r.Admin, r.name) // the CSINode now belongs to an earlier Node
 		r.register(storagev1.CSINodeDriver{Name: "ours", NodeID: "m2"})
-		shows(t, "the annotations", r.live().Annotations, "map["+migrated+":kubernetes.io/aws-ebs]")
+		equal(t, "the annotations", r.live().Annotations, map[string]string{migrated: "kubernetes.io/aws-ebs"})
 	})
 	run("an entry is written only on the CSINode that was read", func(_ *testing.T, r nodeRig) {
 		meanwhile := func() { r.kubeletWrites(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"}) }
 		r.csiNodes = beforePatch{RegisterClient: r.csiNodes, hook: &meanwhile}
 		ok(r.t, csinode.Unregister(r.t.Context(), r.csiNodes, r.name, fixture.Driver, "m1"))
-		r.expect("[disk.example.com m2 [] none]")
+		r.expect(storagev1.CSINodeDriver{Name: fixture.Driver, NodeID: "m2"})
 	})
 }
 
@@ -188,18 +188,10 @@ func (r nodeRig) register(e storagev1.CSINodeDriver) {
 	ok(r.t, fixture.ErrorOf(csinode.Register(r.t.Context(), r.csiNodes, r.Subject.CoreV1().Nodes(), r.name, e)))
 }
 
-// expect checks the name, node ID, topology keys and volume limit of each entry.
-func (r nodeRig) expect(want string) {
+// expect checks all of the CSINode's entries.
+func (r nodeRig) expect(want ...storagev1.CSINodeDriver) {
 	r.t.Helper()
-	var entries []string
-	for _, e := range r.live().Spec.Drivers {
-		limit := "none"
-		if e.Allocatable != nil {
-			limit = fmt.Sprint(*e.Allocatable.Count)
-		}
-		entries = append(entries, fmt.Sprintf("%s %s %v %s", e.Name, e.NodeID, e.TopologyKeys, limit))
-	}
-	shows(r.t, "the entries", entries, want)
+	equal(r.t, "the entries", r.live().Spec.Drivers, want)
 }
 
 // withoutAllocatable is a client from before that field existed.

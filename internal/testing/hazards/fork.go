@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -25,17 +26,18 @@ func Fork(t *testing.T, c Cluster) {
 	run := attachRunner(t, c)
 	const heldByAnother = `{"metadata":{"finalizers":["example.com/other"]}}`
 	errDead := errors.New("the machine does not answer")
+	unpublishM1, unpublishM2 := Unpublish("m1", attach.Terminating), Unpublish("m2", attach.Terminating)
 
 	run("a result says what was done, or why nothing was", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
-		shows(t, "an attach", r.Reconcile(a), "ControllerPublishVolume m1 Wanted, MarkAttached Wanted")
-		shows(t, "a resync", r.Reconcile(a), "the volume is attached")
+		equal(t, "an attach", r.Reconcile(a), Attached)
+		equal(t, "a resync", r.Reconcile(a), AlreadyAttached)
 		fixture.Delete(r.VAs, r.Name)
 		r.Refuse["unpublish m1"] = errDead
-		shows(t, "a failure", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, error")
+		equal(t, "a failure", r.Reconcile(a), FailedAt(unpublishM1))
 		r.Refuse = nil
-		shows(t, "a detach", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating, MarkDetached Terminating")
-		shows(t, "its delete event", r.Reconcile(a), "no VolumeAttachment of this driver has the name")
+		equal(t, "a detach", r.Reconcile(a), Detached)
+		equal(t, "its delete event", r.Reconcile(a), NoObject)
 	})
 	run("an earlier node ID is tried ten times and holds up nothing", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -44,28 +46,26 @@ func Fork(t *testing.T, c Cluster) {
 		ok(t, r.Force(a))
 		r.Refuse["unpublish m1"] = errDead
 		fixture.Delete(r.VAs, r.Name)
-		shows(t, "the detach", r.Reconcile(a),
-			"ControllerUnpublishVolume m2 Terminating, "+
-				"ControllerUnpublishVolume m1 Terminating failed, "+
-				"MarkDetached Terminating, again in 1s")
+		equal(t, "the detach", r.Reconcile(a),
+			Did(unpublishM2, unpublishM1.Failing(), MarkDetached).AgainIn(time.Second))
 		for range 8 {
-			shows(t, "a retry", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, error")
+			equal(t, "a retry", r.Reconcile(a), FailedAt(unpublishM1))
 		}
-		shows(t, "the last retry", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, gave up on m1")
-		shows(t, "afterwards", r.Reconcile(a), "no VolumeAttachment of this driver has the name")
+		equal(t, "the last retry", r.Reconcile(a), Did(unpublishM1.Failing()).GivingUpOn("m1"))
+		equal(t, "afterwards", r.Reconcile(a), NoObject)
 	})
 	run("a new object takes over an earlier node ID that is still failing", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.Refuse["publish m1"], r.Refuse["unpublish m1"] = errDead, errDead
 		fails(t, r.Try(a), saying("does not answer"))
 		fixture.Remove(r.VAs, r.Name)
-		shows(t, "the rollback", r.Reconcile(a), "ControllerUnpublishVolume m1 RollBack failed, error")
+		equal(t, "the rollback", r.Reconcile(a), FailedAt(Unpublish("m1", attach.RollBack)))
 		r.Register("m2")
 		r.Create()
 		r.Sync(a)
 		r.Sync(a) // m1 may be this very machine, so it now waits for the detach
-		r.Expect("[publish m1 unpublish m1 publish m2]", "[m2]")
-		shows(t, "the earlier IDs", r.earlierIDs(), "[m1]")
+		r.Expect(Calls{"publish m1", "unpublish m1", "publish m2"}, PublishedTo{"m2"})
+		equal(t, "the earlier IDs", r.earlierIDs(), []string{"m1"})
 	})
 	run("the present node ID must succeed, and no other is tried before it has", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -74,7 +74,7 @@ func Fork(t *testing.T, c Cluster) {
 		r.Refuse["unpublish m2"] = fixture.StatusError(fixture.Internal)
 		fixture.Delete(r.VAs, r.Name)
 		for range 12 {
-			shows(t, "a try", r.Reconcile(a), "ControllerUnpublishVolume m2 Terminating failed, error")
+			equal(t, "a try", r.Reconcile(a), FailedAt(unpublishM2))
 		}
 	})
 	run("the only node ID is never given up on", func(t *testing.T, r *AttachRig) {
@@ -82,46 +82,47 @@ func Fork(t *testing.T, c Cluster) {
 		r.terminating()
 		r.Refuse["unpublish m1"] = fixture.StatusError(drivererr.NotFound)
 		for range 12 {
-			shows(t, "a try", r.Reconcile(a), "ControllerUnpublishVolume m1 Terminating failed, error")
+			equal(t, "a try", r.Reconcile(a), FailedAt(unpublishM1))
 		}
-		shows(t, "the state", attach.StateOf(r.VA()), "uncertain")
+		equal(t, "the state", attach.StateOf(r.VA()), attach.Uncertain)
 	})
 	run("the publish Secret does not exist", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		a.PreparePublish = func(
 			ctx context.Context, va *storagev1.VolumeAttachment, _ *corev1.PersistentVolumeSpec, _ string,
 		) (attach.PublishFunc, error) {
-			shows(t, "the hook's object", va.Name, r.Name)
+			equal(t, "the hook's object", va.Name, r.Name)
 			_, err := c.Admin.CoreV1().Secrets(fixture.Namespace).Get(ctx, "missing", metav1.GetOptions{})
 			return nil, err
 		}
 		err := r.Try(a)
 		fails(t, err, preconditions.IsNotSent)
-		shows(t, "IsGone of the Secret's NotFound", preconditions.IsGone(err), "false")
+		equal(t, "IsGone of the Secret's NotFound", preconditions.IsGone(err), false)
 		records(t, r.VA().Status.AttachError, `the driver was not called: secrets "missing" not found`)
-		shows(t, "the PV has the finalizer", r.hasFinalizer(r.Volume), "false")
+		equal(t, "the PV has the finalizer", r.hasFinalizer(r.Volume), false)
 		fixture.Delete(r.VAs, r.Name)
-		shows(t, "gone", r.VA() == nil, "true")
+		equal(t, "gone", r.VA() == nil, true)
 		r.Sync(a)
-		r.Expect("[]", "[]")
+		r.Expect(Calls{}, PublishedTo{})
 	})
 	run("a PV is released from the cache", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		var cache []*storagev1.VolumeAttachment
 		a.CachedAttachmentsOf = func(string) ([]*storagev1.VolumeAttachment, error) { return cache, nil }
-		release := func() string { return Describe(a.ReleasePV(ctx, r.Volume)) }
+		release := func() Outcome { return OutcomeOf(a.ReleasePV(ctx, r.Volume)) }
 		r.Sync(a)
-		shows(t, "a live PV", release(), "it is not being deleted, or does not have the finalizer")
+		equal(t, "a live PV", release(), Outcome{Idle: "it is not being deleted, or does not have the finalizer"})
 		fixture.Delete(r.PVs, r.Volume)
-		shows(t, "under a lagging cache", release(), "an attach has begun that the cache does not show, again in 1s")
+		equal(t, "under a lagging cache", release(),
+			Outcome{Idle: "an attach has begun that the cache does not show", RequeueAfter: time.Second})
 		cache = append(cache, r.VA())
-		shows(t, "while attached", release(), fmt.Sprintf("VolumeAttachment %q names it", r.Name))
+		equal(t, "while attached", release(), Outcome{Idle: fmt.Sprintf("VolumeAttachment %q names it", r.Name)})
 
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
 		cache = nil
-		shows(t, "after the detach", release(), "ReleaseVolume Terminating")
-		shows(t, "still held", attach.NeedsRelease(fixture.Get(r.PVs, r.Volume), fixture.Driver), "false")
+		equal(t, "after the detach", release(), Did(Step{Action: attach.ReleaseVolume, Reason: attach.Terminating}))
+		equal(t, "still held", attach.NeedsRelease(fixture.Get(r.PVs, r.Volume), fixture.Driver), false)
 	})
 	run("a migration is rolled back", func(t *testing.T, r *AttachRig) { // A36
 		a := r.Attacher()
@@ -129,10 +130,10 @@ func Fork(t *testing.T, c Cluster) {
 		name := r.inTreeVolume().Name
 		fixture.Must(attach.ProtectPV(ctx, r.PVs, fixture.Get(r.PVs, name), fixture.Driver))
 		ok(t, fixture.ErrorOf(a.ReleasePV(ctx, name)))
-		shows(t, "held while it is migrated", r.hasFinalizer(name), "true")
+		equal(t, "held while it is migrated", r.hasFinalizer(name), true)
 		fixture.Patch(r.PVs, name, `{"metadata":{"annotations":null}}`)
 		ok(t, fixture.ErrorOf(a.ReleasePV(ctx, name)))
-		shows(t, "held afterwards", r.hasFinalizer(name), "false")
+		equal(t, "held afterwards", r.hasFinalizer(name), false)
 	})
 	run("the backend lists a migrated volume under its repaired handle", func(t *testing.T, r *AttachRig) { // A31
 		const handle = "projects/UNSPECIFIED/zones/z/disks/pd"
@@ -148,24 +149,24 @@ func Fork(t *testing.T, c Cluster) {
 			lost, _ := attach.Compare([]*storagev1.VolumeAttachment{r.VA()}, listed, a.Locate)
 			return len(lost) > 0
 		}
-		shows(t, "lost, with no way to repair the handle", isLost("m1"), "false")
+		equal(t, "lost, with no way to repair the handle", isLost("m1"), false)
 		a.RepairHandle = func(_, handle, nodeID string) (string, error) {
 			return strings.Replace(handle, "UNSPECIFIED", "of-"+nodeID, 1), nil
 		}
-		shows(t, "lost while it is listed", isLost("m1"), "false")
-		shows(t, "lost while it is not", isLost(), "true")
+		equal(t, "lost while it is listed", isLost("m1"), false)
+		equal(t, "lost while it is not", isLost(), true)
 	})
 	run("the backend lists a volume that is detached", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		fixture.Patch(r.VAs, r.Name, heldByAnother)
 		r.terminating()
 		r.Sync(a)
-		shows(t, "after the detach", r.compare(a), "0 lost, 0 lingering")
+		equal(t, "after the detach", r.compare(a), drift{})
 		r.Backend("m1", true)
-		shows(t, "after a late publish", r.compare(a), "0 lost, 1 lingering")
-		repair := Describe(r.Attacher().ForceUnpublish(ctx, r.VA()))
-		shows(t, "the repair", repair, "ControllerUnpublishVolume m1 Forced")
-		r.Expect("[publish m1 unpublish m1 unpublish m1]", "[]")
+		equal(t, "after a late publish", r.compare(a), drift{Lingering: 1})
+		repair := OutcomeOf(r.Attacher().ForceUnpublish(ctx, r.VA()))
+		equal(t, "the repair", repair, Did(Unpublish("m1", attach.Forced)))
+		r.Expect(Calls{"publish m1", "unpublish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("but not one whose finalizer an operator has removed", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -173,23 +174,23 @@ func Fork(t *testing.T, c Cluster) {
 		fixture.Patch(r.VAs, r.Name, heldByAnother)
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
-		shows(t, "while it is listed", r.compare(a), "0 lost, 0 lingering")
-		r.Expect("[publish m1]", "[m1]")
+		equal(t, "while it is listed", r.compare(a), drift{})
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 
 		r.Backend("m1", false)
-		shows(t, "once the operator has detached it", r.compare(a), "0 lost, 1 lingering")
+		equal(t, "once the operator has detached it", r.compare(a), drift{Lingering: 1})
 		ok(t, fixture.ErrorOf(a.ForceUnpublish(ctx, r.VA())))
-		shows(t, "status.attached", r.VA().Status.Attached, "false")
+		equal(t, "status.attached", r.VA().Status.Attached, false)
 	})
 	run("the backend does not list a volume that is attached", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
-		shows(t, "before the attach", r.compare(a), "0 lost, 0 lingering")
+		equal(t, "before the attach", r.compare(a), drift{})
 		r.Sync(a)
-		shows(t, "after it", r.compare(a), "0 lost, 0 lingering")
+		equal(t, "after it", r.compare(a), drift{})
 		r.Backend("m1", false)
-		shows(t, "after a late unpublish", r.compare(a), "1 lost, 0 lingering")
-		repair := Describe(a.ForcePublish(ctx, r.Name))
-		shows(t, "the repair", repair, "ControllerPublishVolume m1 Forced, MarkAttached Wanted")
+		equal(t, "after a late unpublish", r.compare(a), drift{Lost: 1})
+		repair := OutcomeOf(a.ForcePublish(ctx, r.Name))
+		equal(t, "the repair", repair, Did(Publish("m1", attach.Forced), MarkAttached))
 	})
 	run("a forced unpublish needs no object and no memory, but spares a wanted one", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -198,12 +199,12 @@ func Fork(t *testing.T, c Cluster) {
 		fixture.Remove(r.VAs, r.Name)
 		r.Create()
 		fails(t, fixture.ErrorOf(r.frozenAt(nil).ForceUnpublish(ctx, last)), preconditions.IsSuperseded)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 
 		fixture.Delete(r.VAs, r.Name)
 		fixture.Remove(r.PVs, r.Volume)
 		ok(t, fixture.ErrorOf(r.Attacher().ForceUnpublish(ctx, last)))
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("a migrated in-tree volume is translated, inline too", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -216,7 +217,7 @@ func Fork(t *testing.T, c Cluster) {
 		r.Name = attach.Name(fixture.Driver, "pd", r.Volume)
 		fixture.Attachment(c.Admin, r.Name, inTree.Name, r.Volume)
 		r.Sync(a)
-		shows(t, "the stored PV is protected", r.hasFinalizer(inTree.Name), "true")
+		equal(t, "the stored PV is protected", r.hasFinalizer(inTree.Name), true)
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
 
@@ -224,9 +225,8 @@ func Fork(t *testing.T, c Cluster) {
 		inline.Spec.Capacity = nil
 		r.Name = fixture.Must(attach.Create(ctx, r.VAs, inline, r.Volume)).Name
 		r.Sync(a)
-		r.Expect("[publish m1 unpublish m1 publish m1]", "[m1]")
-		names := fmt.Sprintf("%q", slices.Compact(translated))
-		shows(t, "the names that the hook saw", names, fmt.Sprintf(`[%q ""]`, inTree.Name))
+		r.Expect(Calls{"publish m1", "unpublish m1", "publish m1"}, PublishedTo{"m1"})
+		equal(t, "the names that the hook saw", slices.Compact(translated), []string{inTree.Name, ""})
 	})
 }
 
@@ -244,9 +244,12 @@ func (r *AttachRig) hasFinalizer(pv string) bool {
 	return slices.Contains(fixture.Get(r.PVs, pv).Finalizers, fixture.Finalizer)
 }
 
+// A drift counts what attach.Compare finds.
+type drift struct{ Lost, Lingering int }
+
 // compare compares the VolumeAttachment with what ListVolumes would return.
-func (r *AttachRig) compare(a *attach.Attacher) string {
+func (r *AttachRig) compare(a *attach.Attacher) drift {
 	listed := map[string][]string{r.Volume: slices.Collect(maps.Keys(r.published))}
 	lost, lingering := attach.Compare([]*storagev1.VolumeAttachment{r.VA()}, listed, a.Locate)
-	return fmt.Sprintf("%d lost, %d lingering", len(lost), len(lingering))
+	return drift{Lost: len(lost), Lingering: len(lingering)}
 }

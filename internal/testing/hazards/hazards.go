@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -19,6 +20,9 @@ type Cluster struct {
 	// Old is true for Kubernetes 1.29, where a request cannot be lowered and classes are not served.
 	Old bool
 }
+
+// Calls are what a driver was asked, in order.
+type Calls []string
 
 // nameFor returns an object name that no other test uses.
 func nameFor(t testing.TB) string { return fmt.Sprintf("h%08x", crc32.ChecksumIEEE([]byte(t.Name()))) }
@@ -49,11 +53,11 @@ func saying(text string) func(error) bool {
 	return func(err error) bool { return err != nil && strings.Contains(err.Error(), text) }
 }
 
-// shows checks how a value prints.
-func shows[T any](t *testing.T, what string, got T, want string) {
+// equal compares two values, whose fields must be exported. A nil map or slice equals an empty one.
+func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
-	if text := fmt.Sprint(got); text != want {
-		t.Fatalf("%s: got %s, want %s", what, text, want)
+	if !equality.Semantic.DeepEqual(got, want) {
+		t.Fatalf("%s: got %+v, want %+v", what, got, want)
 	}
 }
 

@@ -16,7 +16,7 @@ func modifications(run runResize) {
 		r.RequestClass("gold")
 		r.DuringCall = func() { ok(t, r.Modify()) }
 		ok(t, r.Expand())
-		r.Expect("[2Gi gold]", "pv=2Gi pvc=2Gi gold gold")
+		r.Expect(Calls{"2Gi", "gold"}, Sized("2Gi").WithClass("gold"))
 	})
 	run("an expansion runs inside a modification", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -24,7 +24,7 @@ func modifications(run runResize) {
 		r.NodeStep = true
 		r.DuringCall = func() { ok(t, r.Expand()) }
 		ok(t, r.Modify())
-		r.Expect("[gold 2Gi]", "pv=2Gi pvc=1Gi gold gold FileSystemResizePending Resizing")
+		r.Expect(Calls{"gold", "2Gi"}, AwaitingNode("1Gi", "2Gi").WithClass("gold"))
 	})
 	run("the class changes after a timeout", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
@@ -36,7 +36,7 @@ func modifications(run runResize) {
 		r.Err = nil
 		ok(t, r.Modify()) // gold may still be running, so it is finished first
 		ok(t, r.Modify())
-		r.Expect("[gold gold gold silver]", "pv=1Gi pvc=1Gi silver silver")
+		r.Expect(Calls{"gold", "gold", "gold", "silver"}, Sized("1Gi").WithClass("silver"))
 	})
 	run("the class changes while a retry is under way", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
@@ -48,24 +48,25 @@ func modifications(run runResize) {
 			fails(t, r.Modify(), ofKind(resize.MayBeRunning)) // another leader stays with gold
 		}
 		fails(t, r.Modify(), preconditions.IsSuperseded)
-		r.Expect("[gold gold gold]", "pv=1Gi pvc=1Gi gold:InProgress ModifyVolumeError ModifyingVolume")
+		r.Expect(Calls{"gold", "gold", "gold"},
+			Sized("1Gi").WithTarget("gold", "InProgress").WithConditions("ModifyVolumeError", "ModifyingVolume"))
 	})
 	run("an infeasible class is taken back", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
 		r.Err = fixture.StatusError(drivererr.InvalidArgument)
 		fails(t, r.Modify(), ofKind(resize.Infeasible))
-		shows(t, "the reason", r.PVC().Status.Conditions[1].Reason, "InvalidArgument")
+		equal(t, "the reason", r.PVC().Status.Conditions[1].Reason, "InvalidArgument")
 		fixture.Patch(r.PVCs, r.Name, `{"spec":{"volumeAttributesClassName":null}}`)
 		ok(t, r.Modify())
-		r.Expect("[gold]", "pv=1Gi pvc=1Gi gold:Infeasible ModifyVolumeError")
+		r.Expect(Calls{"gold"}, Sized("1Gi").WithTarget("gold", "Infeasible").WithConditions("ModifyVolumeError"))
 	})
 	run("the class is created after it is asked for", func(t *testing.T, r *ResizeRig) {
 		fixture.Patch(r.PVCs, r.Name, fixture.RequestClass(r.Name+"-gold"))
 		ok(t, r.Modify())
-		r.Expect("[]", "pv=1Gi pvc=1Gi gold:Pending")
+		r.Expect(Calls{}, Sized("1Gi").WithTarget("gold", "Pending"))
 		r.createClass("gold")
 		ok(t, r.Modify())
-		r.Expect("[gold]", "pv=1Gi pvc=1Gi gold gold")
+		r.Expect(Calls{"gold"}, Sized("1Gi").WithClass("gold"))
 	})
 	run("a late response meets a later class", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
@@ -75,6 +76,6 @@ func modifications(run runResize) {
 			ok(t, r.Modify()) // and then silver
 		}
 		fails(t, r.Modify(), preconditions.IsSuperseded)
-		r.Expect("[gold gold silver]", "pv=1Gi pvc=1Gi silver silver")
+		r.Expect(Calls{"gold", "gold", "silver"}, Sized("1Gi").WithClass("silver"))
 	})
 }

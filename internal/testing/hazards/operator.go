@@ -3,7 +3,6 @@ package hazards
 import (
 	"context"
 	"errors"
-	"slices"
 	"testing"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -30,11 +29,11 @@ func Operator(t *testing.T, c Cluster) {
 		r.Register("m2")
 		ok(t, r.Force(a))
 		r.Sync(a)
-		r.Expect("[publish m1 publish m2]", "[m1 m2]")
+		r.Expect(Calls{"publish m1", "publish m2"}, PublishedTo{"m1", "m2"})
 
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher()) // the object has both IDs, so a restart loses neither
-		r.Expect("[publish m1 publish m2 unpublish m2 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "publish m2", "unpublish m2", "unpublish m1"}, PublishedTo{})
 	})
 	run("the driver refuses a forced publish to a renamed node ID", func(t *testing.T, r *AttachRig) { // A28
 		a := r.Attacher()
@@ -44,7 +43,7 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, r.Force(a), saying("FailedPrecondition"))
 		fails(t, r.Try(a), saying("FailedPrecondition"))
 		fails(t, r.Force(r.Attacher()), saying("FailedPrecondition"))
-		r.Expect("[publish m1 publish m2 publish m2 publish m2]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m2", "publish m2", "publish m2"}, PublishedTo{"m1"})
 		records(t, r.VA().Status.AttachError, "FailedPrecondition")
 	})
 	run("the backend has the volume under the renamed node ID", func(_ *testing.T, r *AttachRig) { // A34
@@ -54,7 +53,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Backend("m2", true)
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher())
-		r.Expect("[publish m1 unpublish m2 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m2", "unpublish m1"}, PublishedTo{})
 	})
 	run("the driver restarts without its publish call", func(t *testing.T, r *AttachRig) { // A35
 		r.terminating()
@@ -63,7 +62,7 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, r.Try(a), saying("PUBLISH_UNPUBLISH_VOLUME"))
 		records(t, r.VA().Status.DetachError, "PUBLISH_UNPUBLISH_VOLUME")
 		r.Sync(r.Attacher()) // it has the call again
-		r.Expect("[publish m1 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
 	})
 	run("an operator edits the node ID annotation", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -71,12 +70,12 @@ func Operator(t *testing.T, c Cluster) {
 		r.Register("m2")
 		fixture.Patch(r.VAs, r.Name, fixture.RecordNodeID("m2"))
 		r.Sync(a) // an edit is no request to detach
-		r.Expect("[publish m1]", "[m1]")
-		shows(t, "the state", attach.StateOf(r.VA()), "attached")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
+		equal(t, "the state", attach.StateOf(r.VA()), attach.Attached)
 
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
-		r.Expect("[publish m1 unpublish m2 unpublish m1]", "[]")
+		r.Expect(Calls{"publish m1", "unpublish m2", "unpublish m1"}, PublishedTo{})
 	})
 	run("an operator removes the finalizer, and later the object", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -85,7 +84,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Sync(a) // the operator has taken over
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 	})
 	// A27 and A39: the attacher sees neither edit until the object is gone.
 	for name, handOver := range map[string]func(a *attach.Attacher, cached, event *storagev1.VolumeAttachment){
@@ -103,7 +102,7 @@ func Operator(t *testing.T, c Cluster) {
 			handOver(a, r.VA(), r.RemoveByHand())
 			reports(t, r, a, "m1")
 			reports(t, r, a)
-			r.Expect("[publish m1]", "[m1]")
+			r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 		})
 	}
 	run("a new leader has only the event of an operator's removal", func(t *testing.T, r *AttachRig) { // A39
@@ -111,16 +110,16 @@ func Operator(t *testing.T, c Cluster) {
 		a := r.Attacher()
 		a.OnDelete(r.RemoveByHand())
 		reports(t, r, a, "m1")
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 	})
 	run("an operator removes both after a status write that had no answer", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		a.Attachments = statusUnanswered{a.Attachments}
 		fails(t, r.Try(a), saying("no answer"))
-		shows(t, "the state", attach.StateOf(r.VA()), "attached")
+		equal(t, "the state", attach.StateOf(r.VA()), attach.Attached)
 		r.RemoveByHand()
 		reports(t, r, a, "m1")
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 	})
 	run("an operator removes both, and then the successor", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -130,7 +129,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.Create() // the Pod still has the volume mounted
 		r.DuringCall = func() { r.RemoveByHand() }
 		reports(t, r, a, "m1")
-		r.Expect("[publish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m1"}, PublishedTo{"m1"})
 	})
 	run("a racing delete's event comes after an operator has removed the successor", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -141,7 +140,7 @@ func Operator(t *testing.T, c Cluster) {
 		r.RemoveByHand()
 		a.OnDelete(late)
 		reports(t, r, a, "m1")
-		r.Expect("[publish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m1"}, PublishedTo{"m1"})
 	})
 	run("an operator removes the finalizer from an object that cannot detach", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -151,15 +150,15 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, r.Try(a), saying("does not answer"))
 		a.OnDelete(r.RemoveByHand())
 		reports(t, r, a, "m1")
-		r.Expect("[publish m1 unpublish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{"m1"})
 	})
 	run("an operator removes the finalizer under a publish", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		r.DuringCall = func() { fixture.Patch(r.VAs, r.Name, fixture.NoFinalizers) }
 		fails(t, r.Try(a), preconditions.IsSuperseded)
 		r.Sync(a)
-		r.Expect("[publish m1 publish m1]", "[m1]")
-		shows(t, "the record", attach.RecordedNodeID(r.VA()), "m1")
+		r.Expect(Calls{"publish m1", "publish m1"}, PublishedTo{"m1"})
+		equal(t, "the record", attach.RecordedNodeID(r.VA()), "m1")
 	})
 	run("an operator clears the status after an upgrade", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -169,7 +168,7 @@ func Operator(t *testing.T, c Cluster) {
 		fixture.Patch(r.VAs, r.Name, `{"status":{"attached":false,"attachmentMetadata":null}}`, "status")
 		fails(t, r.Try(a), saying("FailedPrecondition"))
 		fails(t, r.Try(r.Attacher()), saying("FailedPrecondition")) // the same after a restart
-		r.Expect("[publish m1 publish m2 publish m2]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m2", "publish m2"}, PublishedTo{"m1"})
 	})
 	run("an operator clears the status, and later removes the object", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -182,7 +181,7 @@ func Operator(t *testing.T, c Cluster) {
 		fixture.Remove(r.VAs, r.Name)
 		r.Sync(a)
 		r.Sync(restarted)
-		r.Expect("[publish m1 publish m1 publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1", "publish m1", "publish m1"}, PublishedTo{"m1"})
 	})
 	run("a terminating object is given the node ID of a wanted one", func(_ *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -194,7 +193,7 @@ func Operator(t *testing.T, c Cluster) {
 		fixture.Patch(r.VAs, r.Name, fixture.RecordNodeID("b1"))
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a) // it must not unpublish from b1
-		r.Expect("[publish m1 publish b1 unpublish m1]", "[b1]")
+		r.Expect(Calls{"publish m1", "publish b1", "unpublish m1"}, PublishedTo{"b1"})
 	})
 	run("a dead machine's name is taken by another", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -206,8 +205,8 @@ func Operator(t *testing.T, c Cluster) {
 		r.Register("m2")
 		r.Create()
 		r.Sync(a)
-		r.Expect("[publish m1 unpublish m1 publish m2]", "[m1 m2]")
-		shows(t, "the state", attach.StateOf(r.VA()), "attached")
+		r.Expect(Calls{"publish m1", "unpublish m1", "publish m2"}, PublishedTo{"m1", "m2"})
+		equal(t, "the state", attach.StateOf(r.VA()), attach.Attached)
 	})
 	run("the driver no longer knows the recorded node ID", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -216,8 +215,8 @@ func Operator(t *testing.T, c Cluster) {
 		r.Refuse["unpublish m1"] = fixture.StatusError(drivererr.NotFound)
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(a) // the node ID in the CSINode is enough
-		r.Expect("[publish m1 unpublish m2 unpublish m1]", "[m1]")
-		shows(t, "gone", r.VA() == nil, "true")
+		r.Expect(Calls{"publish m1", "unpublish m2", "unpublish m1"}, PublishedTo{"m1"})
+		equal(t, "gone", r.VA() == nil, true)
 	})
 	run("the PV is removed by force, and the attacher restarts", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -225,15 +224,15 @@ func Operator(t *testing.T, c Cluster) {
 		fixture.Remove(r.PVs, r.Volume)
 		fixture.Delete(r.VAs, r.Name)
 		r.Sync(r.Attacher())
-		r.Expect("[publish m1 unpublish m1]", "[]")
-		shows(t, "gone", r.VA() == nil, "true")
+		r.Expect(Calls{"publish m1", "unpublish m1"}, PublishedTo{})
+		equal(t, "gone", r.VA() == nil, true)
 	})
 	run("the writes of the finalizer keep failing", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
 		a.Attachments = statusOnly{a.Attachments}
 		fails(t, r.Try(a), apierrors.IsForbidden)
 		records(t, r.VA().Status.AttachError, "a policy forbids it")
-		r.Expect("[]", "[]")
+		r.Expect(Calls{}, PublishedTo{})
 
 		r.terminating()
 		fails(t, r.Try(a), apierrors.IsForbidden)
@@ -245,9 +244,9 @@ func Operator(t *testing.T, c Cluster) {
 		fixture.Delete(r.PVs, r.Volume)
 		before := r.VA().ResourceVersion
 		fails(t, r.Force(a), saying("is being deleted"))
-		shows(t, "the resourceVersion", r.VA().ResourceVersion, before)
+		equal(t, "the resourceVersion", r.VA().ResourceVersion, before)
 		r.Sync(a)
-		r.Expect("[publish m1]", "[m1]")
+		r.Expect(Calls{"publish m1"}, PublishedTo{"m1"})
 	})
 	run("the driver's error is an API server's NotFound", func(t *testing.T, r *AttachRig) {
 		a := r.Attacher()
@@ -263,8 +262,8 @@ func Operator(t *testing.T, c Cluster) {
 		fails(t, r.Try(a), saying("does not answer"))
 		fixture.Delete(r.VAs, r.Name)
 		fails(t, r.Try(a), saying("does not answer"))
-		shows(t, "attachError", r.VA().Status.AttachError.Message, errDead.Error())
-		shows(t, "detachError", r.VA().Status.DetachError.Message, errDead.Error())
+		equal(t, "attachError", r.VA().Status.AttachError.Message, errDead.Error())
+		equal(t, "detachError", r.VA().Status.DetachError.Message, errDead.Error())
 	})
 }
 
@@ -273,9 +272,7 @@ func reports(t *testing.T, r *AttachRig, a *attach.Attacher, nodeIDs ...string) 
 	t.Helper()
 	result, err := a.Reconcile(t.Context(), r.Name)
 	ok(t, err)
-	if !slices.Equal(result.GivenUp, nodeIDs) {
-		t.Fatalf("gave up on %q, want %q", result.GivenUp, nodeIDs)
-	}
+	equal(t, "gave up on", result.GivenUp, nodeIDs)
 }
 
 // records checks that a VolumeAttachment has an error with some text.

@@ -47,7 +47,7 @@ func expansions(run runResize) {
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
 		fails(t, r.expand(stalePVC, stalePV), preconditions.IsStale)
-		r.Expect("[2Gi node:2Gi]", "pv=2Gi pvc=2Gi")
+		r.Expect(Calls{"2Gi", "2Gi on the node"}, Sized("2Gi"))
 	})
 	run("a late response meets a larger PV", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -57,7 +57,7 @@ func expansions(run runResize) {
 			ok(t, r.Expand()) // and then 3Gi
 		}
 		fails(t, r.Expand(), preconditions.IsSuperseded)
-		r.Expect("[2Gi 2Gi 3Gi]", "pv=3Gi pvc=3Gi")
+		r.Expect(Calls{"2Gi", "2Gi", "3Gi"}, Sized("3Gi"))
 	})
 	run("a late infeasible response meets a finished PVC", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -67,7 +67,7 @@ func expansions(run runResize) {
 			ok(t, r.Expand()) // another leader succeeds
 		}
 		fails(t, r.Expand(), preconditions.IsSuperseded)
-		r.Expect("[2Gi 2Gi]", "pv=2Gi pvc=2Gi")
+		r.Expect(Calls{"2Gi", "2Gi"}, Sized("2Gi"))
 	})
 	run("a late final response meets a newer attempt", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -77,7 +77,7 @@ func expansions(run runResize) {
 			fails(t, r.Expand(), ofKind(resize.MayBeRunning)) // another leader tries
 		}
 		fails(t, r.Expand(), preconditions.IsSuperseded)
-		r.Expect("[2Gi 2Gi]", "pv=1Gi pvc=1Gi Resizing")
+		r.Expect(Calls{"2Gi", "2Gi"}, Sized("1Gi").WithConditions("Resizing"))
 	})
 	run("both writes after the call conflict", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -89,8 +89,9 @@ func expansions(run runResize) {
 		}
 		ok(t, r.Expand())
 		ok(t, r.Expand())
-		r.Expect("[2Gi]", "pv=2Gi pvc=1Gi FileSystemResizePending Resizing")
-		shows(t, "the PV's annotations", r.PV().Annotations, "map[volume.alpha.kubernetes.io/pre-resize-capacity:1Gi]")
+		r.Expect(Calls{"2Gi"}, AwaitingNode("1Gi", "2Gi"))
+		equal(t, "the PV's annotations", r.PV().Annotations,
+			map[string]string{"volume.alpha.kubernetes.io/pre-resize-capacity": "1Gi"})
 	})
 	run("the driver drops node_expansion_required after NodeExpandVolume failed", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -99,11 +100,11 @@ func expansions(run runResize) {
 		fails(t, r.OnNode(outOfRange), ofKind(resize.Infeasible))
 		r.NodeStep = false
 		ok(t, r.Expand())
-		shows(t, "the PVC's capacity", r.PVC().Status.Capacity.Storage(), "1Gi")
+		equal(t, "the PVC's capacity", r.State().PVCSize, "1Gi")
 		ok(t, r.OnNode(nil))
 		ok(t, r.Expand())
-		shows(t, "the end", Summary(r.PVC(), r.PV()), "pv=2Gi pvc=2Gi")
-		shows(t, "the PV's annotations", r.PV().Annotations, "map[]")
+		equal(t, "the end", r.State(), Sized("2Gi"))
+		equal(t, "the PV's annotations", r.PV().Annotations, nil)
 	})
 	run("a stale PV comes with a PVC that waits for NodeExpandVolume", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -111,7 +112,7 @@ func expansions(run runResize) {
 		r.NodeStep = true
 		ok(t, r.Expand())
 		ok(t, r.expand(r.PVC(), stale))
-		r.Expect("[2Gi]", "pv=2Gi pvc=1Gi FileSystemResizePending Resizing")
+		r.Expect(Calls{"2Gi"}, AwaitingNode("1Gi", "2Gi"))
 	})
 	run("the request is raised before NodeExpandVolume", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
@@ -119,16 +120,16 @@ func expansions(run runResize) {
 		ok(t, r.Expand())
 		r.Request("3Gi")
 		ok(t, r.OnNode(nil))
-		r.Expect("[2Gi node:2Gi]", "pv=2Gi pvc=2Gi")
+		r.Expect(Calls{"2Gi", "2Gi on the node"}, Sized("2Gi"))
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
-		r.Expect("[2Gi node:2Gi 3Gi node:3Gi]", "pv=3Gi pvc=3Gi")
+		r.Expect(Calls{"2Gi", "2Gi on the node", "3Gi", "3Gi on the node"}, Sized("3Gi"))
 	})
 	run("the driver reports less than it was asked for", func(t *testing.T, r *ResizeRig) {
 		r.Request("3Gi")
 		r.Reports = "2Gi"
 		fails(t, r.Expand(), ofKind(resize.Final))
-		r.Expect("[3Gi]", "pv=1Gi pvc=1Gi ControllerResizeError")
+		r.Expect(Calls{"3Gi"}, Sized("1Gi").WithConditions("ControllerResizeError"))
 	})
 	run("the driver rounds up past the next request", func(t *testing.T, r *ResizeRig) {
 		r.NodeStep = true
@@ -139,7 +140,7 @@ func expansions(run runResize) {
 			ok(t, r.OnNode(nil))
 			ok(t, r.Expand())
 		}
-		r.Expect("[2Gi node:2Gi 3Gi node:3Gi]", "pv=8Gi pvc=3Gi")
+		r.Expect(Calls{"2Gi", "2Gi on the node", "3Gi", "3Gi on the node"}, ResizeState{PVSize: "8Gi", PVCSize: "3Gi"})
 	})
 }
 
@@ -152,7 +153,7 @@ func recoveries(run runResize) {
 		r.Request("5Gi")
 		r.Err = nil
 		ok(t, r.Expand())
-		r.Expect("[10Gi 5Gi]", "pv=5Gi pvc=5Gi")
+		r.Expect(Calls{"10Gi", "5Gi"}, Sized("5Gi"))
 	})
 	run("the request is lowered after a retry has timed out", func(t *testing.T, r *ResizeRig) {
 		r.Request("10Gi")
@@ -165,6 +166,6 @@ func recoveries(run runResize) {
 		fails(t, r.Expand(), ofKind(resize.Infeasible)) // 10Gi may still be running, so it is sent again
 		r.Err = nil
 		ok(t, r.Expand())
-		r.Expect("[10Gi 10Gi 10Gi 5Gi]", "pv=5Gi pvc=5Gi")
+		r.Expect(Calls{"10Gi", "10Gi", "10Gi", "5Gi"}, Sized("5Gi"))
 	})
 }

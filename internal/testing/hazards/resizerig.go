@@ -2,8 +2,6 @@ package hazards
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -133,7 +131,7 @@ func (r *ResizeRig) Modify() error {
 // OnNode plays a kubelet whose NodeExpandVolume returns err, on a node where the volume has its first size.
 func (r *ResizeRig) OnNode(err error) error {
 	return ExpandOnNode(r.T.Context(), r.PVCs, r.PVC(), r.PV(), func(_ context.Context, size resource.Quantity) error {
-		r.Calls = append(r.Calls, "node:"+size.String())
+		r.Calls = append(r.Calls, size.String()+" on the node")
 		once(&r.DuringCall)
 		return err
 	})
@@ -144,28 +142,19 @@ func ExpandOnNode(ctx context.Context, pvcs resize.PVCClient, pvc *corev1.Persis
 	return fixture.ErrorOf(resize.ReconcileOnNode(ctx, pvcs, pvc, pv, resource.MustParse("1Gi"), time.Minute, expand))
 }
 
-// Expect checks the calls so far, and the objects as Summary gives them.
-func (r *ResizeRig) Expect(calls, summary string) {
-	r.T.Helper()
-	shows(r.T, "calls", r.Calls, calls)
-	shows(r.T, "objects", strings.ReplaceAll(Summary(r.PVC(), r.PV()), r.Name+"-", ""), summary)
+// State returns the state of the live objects, with each class under the name of its tier.
+func (r *ResizeRig) State() ResizeState {
+	state := ResizeStateOf(r.PVC(), r.PV())
+	for _, class := range []*string{&state.PVClass, &state.PVCClass, &state.TargetClass} {
+		*class = strings.TrimPrefix(*class, r.Name+"-")
+	}
+	return state
 }
 
-// Summary gives the capacities, then the classes and the modify status if any, then the conditions.
-func Summary(pvc *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) string {
-	words := []string{fmt.Sprintf("pv=%v pvc=%v", pv.Spec.Capacity.Storage(), pvc.Status.Capacity.Storage())}
-	for _, class := range []*string{pv.Spec.VolumeAttributesClassName, pvc.Status.CurrentVolumeAttributesClassName} {
-		if class != nil {
-			words = append(words, *class)
-		}
-	}
-	if m := pvc.Status.ModifyVolumeStatus; m != nil {
-		words = append(words, m.TargetVolumeAttributesClassName+":"+string(m.Status))
-	}
-	var conditions []string
-	for _, c := range pvc.Status.Conditions {
-		conditions = append(conditions, string(c.Type))
-	}
-	slices.Sort(conditions)
-	return strings.Join(append(words, conditions...), " ")
+// Expect checks the calls so far and the objects. A call is the size of a ControllerExpandVolume, the tier of
+// a ControllerModifyVolume, or a size "on the node" for a NodeExpandVolume.
+func (r *ResizeRig) Expect(calls Calls, state ResizeState) {
+	r.T.Helper()
+	equal(r.T, "calls", r.Calls, calls)
+	equal(r.T, "objects", r.State(), state)
 }

@@ -29,10 +29,10 @@ func sharedOnAnyVersion(run runResize) {
 		r.Request("2Gi")
 		ok(t, r.Expand())
 		fails(t, r.OnNode(timeout), ofKind(resize.MayBeRunning))
-		r.Expect("[2Gi node:2Gi]", "pv=2Gi pvc=1Gi FileSystemResizePending NodeResizeError Resizing")
-		shows(t, "the error", resize.ExpansionProgress(r.PVC()).Error, timeout.Error())
+		r.Expect(Calls{"2Gi", "2Gi on the node"}, AwaitingNode("1Gi", "2Gi").WithConditions("NodeResizeError"))
+		equal(t, "the error", resize.ExpansionProgress(r.PVC()).Error, timeout.Error())
 		ok(t, r.OnNode(nil))
-		r.Expect("[2Gi node:2Gi node:2Gi]", "pv=2Gi pvc=2Gi")
+		r.Expect(Calls{"2Gi", "2Gi on the node", "2Gi on the node"}, Sized("2Gi"))
 	})
 	run("a larger request and a label come during each call", func(t *testing.T, r *ResizeRig) {
 		edit := func(size string) func() {
@@ -47,18 +47,18 @@ func sharedOnAnyVersion(run runResize) {
 		ok(t, r.Expand())
 		r.DuringCall = edit("4Gi")
 		ok(t, r.OnNode(nil))
-		r.Expect("[2Gi node:2Gi]", "pv=2Gi pvc=2Gi")
+		r.Expect(Calls{"2Gi", "2Gi on the node"}, Sized("2Gi"))
 
 		r.Err = final
 		r.DuringCall = edit("5Gi")
 		fails(t, r.Expand(), ofKind(resize.Final))
-		r.Expect("[2Gi node:2Gi 4Gi]", "pv=2Gi pvc=2Gi ControllerResizeError")
+		r.Expect(Calls{"2Gi", "2Gi on the node", "4Gi"}, Sized("2Gi").WithConditions("ControllerResizeError"))
 	})
 	run("the driver responds with a size that cannot be stored", func(t *testing.T, r *ResizeRig) {
 		r.Request("2Gi")
 		r.Reports = "1000E"
 		fails(t, r.Expand(), saying("more than a volume can have"))
-		r.Expect("[2Gi]", "pv=1Gi pvc=1Gi ControllerResizeError")
+		r.Expect(Calls{"2Gi"}, Sized("1Gi").WithConditions("ControllerResizeError"))
 	})
 }
 
@@ -73,7 +73,7 @@ func shared(run runResize) {
 		r.Err = nil
 		ok(t, r.Modify()) // upstream's call may still be running, so gold is finished first
 		ok(t, r.Modify())
-		r.Expect("[gold gold silver]", "pv=1Gi pvc=1Gi silver silver")
+		r.Expect(Calls{"gold", "gold", "silver"}, Sized("1Gi").WithClass("silver"))
 	})
 	run("a node-only driver recovers at a lower size", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
@@ -83,7 +83,7 @@ func shared(run runResize) {
 		r.Request("20Gi")
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
-		r.Expect("[node:100Gi node:20Gi]", "pv=20Gi pvc=20Gi")
+		r.Expect(Calls{"100Gi on the node", "20Gi on the node"}, Sized("20Gi"))
 	})
 	run("NodeExpandVolume fails after the request was lowered", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
@@ -95,7 +95,7 @@ func shared(run runResize) {
 			before = r.PVC()
 		}
 		fails(t, r.OnNode(outOfRange), ofKind(resize.Infeasible))
-		shows(t, "queued", resize.NeedsSync(before, r.PVC()), "true")
+		equal(t, "queued", resize.NeedsSync(before, r.PVC()), true)
 	})
 	run("a missing class follows one that failed", func(t *testing.T, r *ResizeRig) {
 		r.RequestClass("gold")
@@ -105,13 +105,14 @@ func shared(run runResize) {
 		ok(t, r.Modify())
 		pending := r.PVC().ResourceVersion
 		ok(t, r.Modify())
-		r.Expect("[gold]", "pv=1Gi pvc=1Gi gold:Pending ModifyVolumeError ModifyingVolume")
-		shows(t, "the resourceVersion", r.PVC().ResourceVersion, pending)
+		r.Expect(Calls{"gold"},
+			Sized("1Gi").WithTarget("gold", "Pending").WithConditions("ModifyVolumeError", "ModifyingVolume"))
+		equal(t, "the resourceVersion", r.PVC().ResourceVersion, pending)
 
 		r.createClass("silver")
 		r.Err = nil
 		ok(t, r.Modify())
-		r.Expect("[gold silver]", "pv=1Gi pvc=1Gi silver silver")
+		r.Expect(Calls{"gold", "silver"}, Sized("1Gi").WithClass("silver"))
 	})
 	run("a size that is no longer wanted is infeasible", func(t *testing.T, r *ResizeRig) {
 		r.Request("10Gi")
@@ -121,14 +122,14 @@ func shared(run runResize) {
 		before := r.PVC()
 		r.Err = outOfRange
 		fails(t, r.Expand(), ofKind(resize.Infeasible))
-		shows(t, "queued", resize.NeedsSync(before, r.PVC()), "true")
+		equal(t, "queued", resize.NeedsSync(before, r.PVC()), true)
 	})
 	run("a finished expansion has kept its resize status", func(t *testing.T, r *ResizeRig) {
 		fixture.Patch(r.PVs, r.Name, `{"spec":{"capacity":{"storage":"8Gi"}}}`)
 		fixture.Patch(r.PVCs, r.Name, LeftoverNodeResizePending, "status")
 		r.Request("12Gi")
 		ok(t, r.Expand())
-		r.Expect("[12Gi]", "pv=12Gi pvc=12Gi")
+		r.Expect(Calls{"12Gi"}, Sized("12Gi"))
 	})
 	run("two nodes mount a ReadWriteMany volume", func(t *testing.T, r *ResizeRig) {
 		r.ReadWriteMany()
@@ -141,15 +142,15 @@ func shared(run runResize) {
 		finished := r.PVC().ResourceVersion
 		ok(t, r.OnNode(nil))
 		fails(t, r.OnNode(final), ofKind(resize.Final))
-		r.Expect("[2Gi node:2Gi node:2Gi node:2Gi node:2Gi]", "pv=2Gi pvc=2Gi")
-		shows(t, "the resourceVersion", r.PVC().ResourceVersion, finished)
+		r.Expect(Calls{"2Gi", "2Gi on the node", "2Gi on the node", "2Gi on the node", "2Gi on the node"}, Sized("2Gi"))
+		equal(t, "the resourceVersion", r.PVC().ResourceVersion, finished)
 
 		r.Calls = nil
 		r.NodeStep = false
 		r.Request("3Gi")
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
-		r.Expect("[3Gi]", "pv=3Gi pvc=3Gi")
+		r.Expect(Calls{"3Gi"}, Sized("3Gi"))
 	})
 	run("NodeExpandVolume keeps failing at a size that is no longer wanted", func(t *testing.T, r *ResizeRig) {
 		r.NodeOnly()
@@ -160,7 +161,7 @@ func shared(run runResize) {
 		fails(t, r.OnNode(final), ofKind(resize.Final))
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
-		r.Expect("[node:100Gi node:100Gi node:20Gi]", "pv=20Gi pvc=20Gi")
+		r.Expect(Calls{"100Gi on the node", "100Gi on the node", "20Gi on the node"}, Sized("20Gi"))
 	})
 	run("or keeps timing out at that size", func(t *testing.T, r *ResizeRig) { // R26
 		r.NodeOnly()
@@ -170,7 +171,7 @@ func shared(run runResize) {
 		fails(t, r.OnNode(timeout), ofKind(resize.MayBeRunning))
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
-		r.Expect("[node:100Gi node:20Gi]", "pv=20Gi pvc=20Gi")
+		r.Expect(Calls{"100Gi on the node", "20Gi on the node"}, Sized("20Gi"))
 	})
 	run("an older resizer has put its error in ModifyingVolume", func(t *testing.T, r *ResizeRig) { // R24
 		const reason = "rpc error: code = InvalidArgument desc = no such tier"
@@ -181,8 +182,8 @@ func shared(run runResize) {
 				"conditions":[{"type":"ModifyingVolume","status":"True","message":%q}]}}`,
 				r.Name+"-gold", "ModifyVolume failed with error"+separator+reason+". Waiting for retry."), "status")
 			progress := resize.ModificationProgress(pvc)
-			shows(t, "the stage", progress.Stage, "infeasible")
-			shows(t, "the error", progress.Error, reason)
+			equal(t, "the stage", progress.Stage, resize.StageInfeasible)
+			equal(t, "the error", progress.Error, reason)
 		}
 	})
 	run("the driver declares that a full pool is final", func(t *testing.T, r *ResizeRig) {
@@ -192,12 +193,12 @@ func shared(run runResize) {
 		r.Err = full
 		fails(t, r.Expand(), ofKind(resize.Final))
 		fails(t, r.Modify(), ofKind(resize.Final))
-		shows(t, "the message", r.PVC().Status.Conditions[0].Message, "rpc error: ResourceExhausted")
+		equal(t, "the message", r.PVC().Status.Conditions[0].Message, "rpc error: ResourceExhausted")
 		r.Request("9Gi")
 		r.RequestClass("silver")
 		r.Err = nil
 		ok(t, r.Expand())
 		ok(t, r.Modify())
-		r.Expect("[900Gi gold 9Gi silver]", "pv=9Gi pvc=9Gi silver silver")
+		r.Expect(Calls{"900Gi", "gold", "9Gi", "silver"}, Sized("9Gi").WithClass("silver"))
 	})
 }
