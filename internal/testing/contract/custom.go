@@ -108,7 +108,7 @@ func customStatus(t *testing.T, c resource, k fakeapi.Kind) {
 	equal(t, "after a change of spec", resized, fields{generation: 2, size: 2, label: "1"})
 	equal(t, "after a status through the main resource", throughMain, resized)
 	throughStatus := fieldsOf(fixture.Patch(c, name, everything, "status"))
-	equal(t, "after a patch of the subresource", throughStatus, fields{generation: 2, size: 2, phase: "sub", label: "1"})
+	equal(t, "after a status patch", throughStatus, fields{generation: 2, size: 2, phase: "sub", label: "1"})
 }
 
 func customRequests(t *testing.T, c resource, k fakeapi.Kind) {
