@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -8,21 +9,21 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
 // deletion has a controller delete a new VolumeAttachment while an attacher starts on it.
-// The attacher is careful in both versions: it publishes only after its finalizer is accepted.
-func deletion(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
-	admin := api.Client()
-	fixture.Attachment(admin, "va", "pv", "node-1")
+// The attacher is correct in both versions: it publishes only after its finalizer is accepted.
+func deletion(api *fakeapi.Server, guarded bool) (world, error) {
+	if err := api.Add(newAttachment()); err != nil {
+		return world{}, err
+	}
 	var d disk
 
 	controller := func(ctx context.Context, client kubernetes.Interface) error {
 		vas := client.StorageV1().VolumeAttachments()
-		va, err := fixture.Cached(ctx, vas)("va")
+		va, err := getCached(ctx, vas, "va")
 		if err != nil {
 			return err
 		}
@@ -32,16 +33,28 @@ func deletion(api *fakeapi.Server, guarded bool) (explore.World, func() string) 
 		return vas.Delete(ctx, va.Name, metav1.DeleteOptions{})
 	}
 
-	exists := func() bool { return fixture.Get(admin.StorageV1().VolumeAttachments(), "va") != nil }
-	world := explore.World{
-		Actors: []explore.Actor{{Name: "controller", Run: controller}, {Name: "attacher", Run: d.sync, Runs: 2}},
-		Invariants: []func() error{func() error {
-			return unless(!d.attached || exists(), diskLeaked)
-		}},
-		Goals: []func() error{func() error { return unless(!exists(), "the VolumeAttachment was never deleted") }},
-		State: func() string { return fmt.Sprint(d) },
+	observer := api.Client().StorageV1().VolumeAttachments()
+	recorded := func() error {
+		va, err := lookUp(observer, "va")
+		return cmp.Or(err, unless(!d.attached || va != nil, diskLeaked))
 	}
-	return world, func() string {
-		return fmt.Sprintf("VolumeAttachment exists: %t; disk attached: %t", exists(), d.attached)
+	deleted := func() error {
+		va, err := lookUp(observer, "va")
+		return cmp.Or(err, unless(va == nil, "the VolumeAttachment was never deleted"))
 	}
+	return world{
+		World: explore.World{
+			Actors: []explore.Actor{
+				{Name: "controller", Run: controller},
+				{Name: "attacher", Run: d.sync, Runs: 2},
+			},
+			Invariants: []func() error{recorded},
+			Goals:      []func() error{deleted},
+			State:      func() string { return fmt.Sprint(d) },
+		},
+		describe: func() (string, error) {
+			va, err := lookUp(observer, "va")
+			return fmt.Sprintf("VolumeAttachment exists: %t; disk attached: %t", va != nil, d.attached), err
+		},
+	}, nil
 }

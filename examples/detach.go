@@ -9,20 +9,23 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
 
 // failedDetach has an operator ask for a disk to be detached and attached again, under a VolumeAttachment
 // that nobody deletes. If the detach fails, the attacher drops the request, although a call that timed
-// out may have detached the disk. A new Pod waits for the request to end, and then goes by attach.StateOf.
+// out may have detached the disk. A new Pod waits for the request to end, and starts if attach.StateOf
+// then returns Attached.
 //
-// The request outlives a crash, and a write that fails. By hand, the error is only returned.
-func failedDetach(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
-	admin := api.Client().StorageV1().VolumeAttachments()
-	fixture.Attachment(api.Client(), "va", "pv", "node-1", fixture.Finalizer)
-	fixture.Patch(admin, "va", `{"status":{"attached":true}}`, "status")
+// The request survives a crash or a failed write. The hand-written attacher returns the error without recording it.
+func failedDetach(api *fakeapi.Server, guarded bool) (world, error) {
+	attached := newAttachment()
+	attached.Finalizers = []string{attach.Finalizer(driverName)}
+	attached.Status.Attached = true
+	if err := api.Add(attached); err != nil {
+		return world{}, err
+	}
 	d := disk{attached: true}
 	requested := true
 	podStarted := false
@@ -42,7 +45,7 @@ func failedDetach(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 				return errors.Join(detachErr, err)
 			}
 		}
-		va, err = attach.BeginPublish(ctx, vas, va, fixture.VolumeSpec("pv").CSI, "machine-1")
+		va, err = attach.BeginPublish(ctx, vas, va, volumeSource(), nodeID)
 		if err != nil {
 			return err
 		}
@@ -56,28 +59,31 @@ func failedDetach(api *fakeapi.Server, guarded bool) (explore.World, func() stri
 		return nil
 	}
 
-	state := func() attach.State { return attach.StateOf(fixture.Get(admin, "va")) }
+	observer := api.Client().StorageV1().VolumeAttachments()
 	kubelet := func(ctx context.Context, _ kubernetes.Interface) error {
 		return explore.Step(ctx, "start the Pod if its volume is attached", func() error {
-			if !requested && state() == attach.Attached {
+			va, err := lookUp(observer, "va")
+			if err == nil && !requested && attach.StateOf(va) == attach.Attached {
 				podStarted = true
 			}
-			return nil
+			return err
 		})
 	}
 
-	world := explore.World{
-		Actors: []explore.Actor{
-			{Name: "attacher", Run: attacher, Runs: 2},
-			{Name: "kubelet", Run: kubelet, Reliable: true},
+	return world{
+		World: explore.World{
+			Actors: []explore.Actor{
+				{Name: "attacher", Run: attacher, Runs: 2},
+				{Name: "kubelet", Run: kubelet, Reliable: true},
+			},
+			Invariants: []func() error{func() error { return unless(!podStarted || d.attached, diskMissing) }},
+			Goals:      []func() error{func() error { return unless(podStarted, "the Pod never started") }},
+			State:      func() string { return fmt.Sprint(d, requested, podStarted) },
 		},
-		Invariants: []func() error{func() error {
-			return unless(!podStarted || d.attached, diskMissing)
-		}},
-		Goals: []func() error{func() error { return unless(podStarted, "the Pod never started") }},
-		State: func() string { return fmt.Sprint(d, requested, podStarted) },
-	}
-	return world, func() string {
-		return fmt.Sprintf("VolumeAttachment: %v; Pod started: %t; disk attached: %t", state(), podStarted, d.attached)
-	}
+		describe: func() (string, error) {
+			va, err := lookUp(observer, "va")
+			const format = "VolumeAttachment: %v; Pod started: %t; disk attached: %t"
+			return fmt.Sprintf(format, attach.StateOf(va), podStarted, d.attached), err
+		},
+	}, nil
 }

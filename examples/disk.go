@@ -6,7 +6,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/csistate/csistate/attach"
-	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 )
 
@@ -30,12 +29,12 @@ func (d *disk) unpublish(ctx context.Context) error {
 // sync is one pass of a small attacher over the VolumeAttachment "va".
 func (d *disk) sync(ctx context.Context, client kubernetes.Interface) error {
 	vas := client.StorageV1().VolumeAttachments()
-	va, err := fixture.Cached(ctx, vas)("va")
+	va, err := getCached(ctx, vas, "va")
 	if err != nil {
 		return err
 	}
 	if va.DeletionTimestamp == nil {
-		if _, err := attach.BeginPublish(ctx, vas, va, fixture.VolumeSpec("pv").CSI, "machine-1"); err != nil {
+		if _, err := attach.BeginPublish(ctx, vas, va, volumeSource(), nodeID); err != nil {
 			return err
 		}
 		return d.publish(ctx)

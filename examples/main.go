@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,14 @@ type race struct {
 	title, function string
 	// harm is the violation that the hand-written version must end in.
 	harm string
-	// setup returns the world, and a function that reads its state back from the server.
-	setup func(api *fakeapi.Server, guarded bool) (world explore.World, describe func() string)
+	// setup builds the version that uses csistate if guarded is true, and otherwise the hand-written one.
+	setup func(api *fakeapi.Server, guarded bool) (world, error)
+}
+
+// A world is what the explorer plays, and a function that reads its state back from the server.
+type world struct {
+	explore.World
+	describe func() (string, error)
 }
 
 // The harm that each race does.
@@ -84,22 +91,26 @@ func (r race) scenario(guarded bool, faults int) explore.Scenario {
 		Kinds:   explore.Crash | explore.Fail | explore.LoseReply | explore.StaleRead,
 		Workers: runtime.GOMAXPROCS(0),
 		Setup: func(api *fakeapi.Server) (explore.World, error) {
-			world, _ := r.setup(api, guarded)
-			return world, nil
+			w, err := r.setup(api, guarded)
+			return w.World, err
 		},
 	}
 }
 
 // replay plays one schedule, and returns the state that it ends in.
 func (r race) replay(ctx context.Context, guarded bool, faults int, token string) (string, error) {
-	var describe func() string
+	var played world
 	scenario := r.scenario(guarded, faults)
-	scenario.Setup = func(api *fakeapi.Server) (world explore.World, _ error) {
-		world, describe = r.setup(api, guarded)
-		return world, nil
+	scenario.Setup = func(api *fakeapi.Server) (_ explore.World, err error) {
+		played, err = r.setup(api, guarded)
+		return played.World, err
 	}
-	err := explore.Replay(ctx, scenario, token)
-	return describe(), err
+	outcome := explore.Replay(ctx, scenario, token)
+	if outcome != nil && !errors.Is(outcome, explore.ErrViolated) {
+		return "", outcome
+	}
+	state, err := played.describe()
+	return state, cmp.Or(err, outcome)
 }
 
 // play returns an error unless the hand-written version loses and the guarded one holds.

@@ -1,24 +1,33 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 )
+
+// extraFaults lets a longer run, such as make explore, search deeper than go test does.
+func extraFaults(t *testing.T) int {
+	extra, err := strconv.Atoi(cmp.Or(os.Getenv("CSISTATE_EXTRA_FAULTS"), "0"))
+	require.NoError(t, err)
+	return extra
+}
 
 func TestExploreHeadlineRaces(t *testing.T) {
 	for _, r := range races() {
 		t.Run(r.function, func(t *testing.T) {
 			t.Parallel()
 			var out strings.Builder
-			require.NoError(t, r.play(t.Context(), &out, fixture.Faults(2)))
+			require.NoError(t, r.play(t.Context(), &out, max(0, 2+extraFaults(t))))
 			t.Log(out.String())
 		})
 	}
@@ -27,7 +36,7 @@ func TestExploreHeadlineRaces(t *testing.T) {
 func TestExploreHeadlineRacesWhileTimePasses(t *testing.T) {
 	for _, r := range races() {
 		t.Run(r.function, func(t *testing.T) {
-			scenario := r.scenario(true, fixture.Faults(1))
+			scenario := r.scenario(true, max(0, 1+extraFaults(t)))
 			scenario.Kinds = explore.TimePasses
 			explore.Check(t, scenario)
 		})
@@ -43,7 +52,7 @@ func TestExploreDemoFailsOnTheWrongOutcome(t *testing.T) {
 		{bothGuarded: false, harm: diskLeaked, want: "f lost"},
 		{bothGuarded: false, harm: diskMissing, want: "did not end in"},
 	} {
-		setup := func(api *fakeapi.Server, _ bool) (explore.World, func() string) {
+		setup := func(api *fakeapi.Server, _ bool) (world, error) {
 			return deletion(api, row.bothGuarded)
 		}
 		r := race{function: "f", harm: row.harm, setup: setup}
@@ -60,7 +69,9 @@ func BenchmarkExplore(b *testing.B) {
 				for _, r := range races() {
 					scenario := r.scenario(true, 2)
 					scenario.Workers = workers
-					played += fixture.Must(explore.Run(b.Context(), scenario)).Played
+					result, err := explore.Run(b.Context(), scenario)
+					require.NoError(b, err)
+					played += result.Played
 				}
 			}
 			b.ReportMetric(float64(played)/b.Elapsed().Seconds(), "schedules/s")

@@ -1,44 +1,46 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/preconditions/explore"
 	"github.com/csistate/csistate/preconditions/fakeapi"
 	"github.com/csistate/csistate/resize"
 )
 
-// staleResize has a resizer look at a PVC twice, from a cache, while it grows from 1Gi to 2Gi.
-func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() string) {
-	admin := api.Client().CoreV1().PersistentVolumeClaims(fixture.Namespace)
-	fixture.BoundPVC(api.Client(), "data")
-	fixture.Patch(admin, "data", fixture.RequestSize("2Gi"))
-	finished := func(pvc *corev1.PersistentVolumeClaim) bool {
-		return pvc.Status.Capacity.Storage().Equal(*pvc.Spec.Resources.Requests.Storage())
+// staleResize has a resizer read a PVC twice, from a cache, while it grows from 1Gi to 2Gi.
+func staleResize(api *fakeapi.Server, guarded bool) (world, error) {
+	observer := api.Client().CoreV1().PersistentVolumeClaims(namespace)
+	if err := requestExpansion(context.Background(), observer); err != nil {
+		return world{}, err
 	}
 	expandedAgain := false
 
 	resizer := func(ctx context.Context, client kubernetes.Interface) error {
-		pvcs := client.CoreV1().PersistentVolumeClaims(fixture.Namespace)
+		pvcs := client.CoreV1().PersistentVolumeClaims(namespace)
 		write := func(old, updated *corev1.PersistentVolumeClaim) (*corev1.PersistentVolumeClaim, error) {
 			if guarded {
 				return resize.PatchPVCStatusWithRV(ctx, pvcs, old, updated)
 			}
-			before, after := fixture.Must(json.Marshal(old)), fixture.Must(json.Marshal(updated))
-			patch := fixture.Must(strategicpatch.CreateTwoWayMergePatch(before, after, old))
+			patch, err := patchWithoutRV(old, updated)
+			if err != nil {
+				return nil, err
+			}
 			return pvcs.Patch(ctx, old.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 		}
 
-		pvc, err := fixture.Cached(ctx, pvcs)("data")
+		pvc, err := getCached(ctx, pvcs, "data")
 		if err != nil || pvc.Status.Phase != corev1.ClaimBound || finished(pvc) {
 			return err
 		}
@@ -51,8 +53,9 @@ func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() strin
 			return err
 		}
 		err = explore.Step(ctx, "expand the disk", func() error {
-			expandedAgain = expandedAgain || finished(fixture.Get(admin, "data"))
-			return nil
+			live, err := lookUp(observer, "data")
+			expandedAgain = expandedAgain || finished(live)
+			return err
 		})
 		if err != nil {
 			return err
@@ -64,16 +67,64 @@ func staleResize(api *fakeapi.Server, guarded bool) (explore.World, func() strin
 		return err
 	}
 
-	world := explore.World{
-		Actors:     []explore.Actor{{Name: "resizer", Run: resizer, Runs: 2}},
-		Invariants: []func() error{func() error { return unless(!expandedAgain, expandedTwice) }},
-		Goals: []func() error{func() error {
-			return unless(finished(fixture.Get(admin, "data")), "the PVC never grew")
-		}},
-		State: func() string { return fmt.Sprint(expandedAgain) },
+	grown := func() error {
+		pvc, err := lookUp(observer, "data")
+		return cmp.Or(err, unless(finished(pvc), "the PVC never grew"))
 	}
-	return world, func() string {
-		status := fixture.Get(admin, "data").Status
-		return fmt.Sprintf("capacity: %v; disk expanded after that: %t", status.Capacity.Storage(), expandedAgain)
+	return world{
+		World: explore.World{
+			Actors:     []explore.Actor{{Name: "resizer", Run: resizer, Runs: 2}},
+			Invariants: []func() error{func() error { return unless(!expandedAgain, expandedTwice) }},
+			Goals:      []func() error{grown},
+			State:      func() string { return fmt.Sprint(expandedAgain) },
+		},
+		describe: func() (string, error) {
+			pvc, err := observer.Get(context.Background(), "data", metav1.GetOptions{})
+			if err != nil {
+				return "", err
+			}
+			const format = "capacity: %v; disk expanded after that: %t"
+			return fmt.Sprintf(format, pvc.Status.Capacity.Storage(), expandedAgain), nil
+		},
+	}, nil
+}
+
+// requestExpansion creates a PVC, binds it at 1Gi and asks for 2Gi. A stale read may return any of the three.
+func requestExpansion(ctx context.Context, pvcs typedcorev1.PersistentVolumeClaimInterface) error {
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: "data"}}
+	pvc.Spec.VolumeName = "pv"
+	pvc.Spec.Resources.Requests = gibibytes(1)
+	pvc, err := pvcs.Create(ctx, pvc, metav1.CreateOptions{})
+	if err != nil {
+		return err
 	}
+	pvc.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, Capacity: gibibytes(1)}
+	pvc, err = pvcs.UpdateStatus(ctx, pvc, metav1.UpdateOptions{})
+	if err != nil {
+		return err
+	}
+	pvc.Spec.Resources.Requests = gibibytes(2)
+	_, err = pvcs.Update(ctx, pvc, metav1.UpdateOptions{})
+	return err
+}
+
+func gibibytes(n int64) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(n<<30, resource.BinarySI)}
+}
+
+func finished(pvc *corev1.PersistentVolumeClaim) bool {
+	return pvc != nil && pvc.Status.Capacity.Storage().Equal(*pvc.Spec.Resources.Requests.Storage())
+}
+
+// patchWithoutRV is the hand-written patch. It has no resourceVersion, so the server accepts it from a stale copy.
+func patchWithoutRV(old, updated *corev1.PersistentVolumeClaim) ([]byte, error) {
+	before, err := json.Marshal(old)
+	if err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(updated)
+	if err != nil {
+		return nil, err
+	}
+	return strategicpatch.CreateTwoWayMergePatch(before, after, old)
 }
