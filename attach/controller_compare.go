@@ -120,7 +120,7 @@ func (l *leader) nodeNames() map[string]string {
 
 func (l *leader) isMultiNode(va *storagev1.VolumeAttachment) bool {
 	_, spec, err := l.attacher.volume(va)
-	return err == nil && MultiNode(spec.AccessModes)
+	return err == nil && multiNode(spec.AccessModes)
 }
 
 // isDue is true at the 2nd, 4th, 8th and so on of some lists in a row, and then at every 64th. By default that

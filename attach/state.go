@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -81,6 +82,11 @@ func wanted(va *storagev1.VolumeAttachment) bool { return va != nil && va.Deleti
 // hasFinalizer reports whether va has its attacher's finalizer, which stays until an unpublish succeeds.
 func hasFinalizer(va *storagev1.VolumeAttachment) bool {
 	return len(va.Finalizers) > 0 && slices.Contains(va.Finalizers, Finalizer(va.Spec.Attacher))
+}
+
+// multiNode reports whether a volume with these access modes may be attached to several nodes at once.
+func multiNode(modes []corev1.PersistentVolumeAccessMode) bool {
+	return slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
 }
 
 // RecordedNodeID returns the node ID that va's detach must unpublish from: its annotation

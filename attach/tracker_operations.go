@@ -47,7 +47,7 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 	if err := t.verify(ctx, vas, nodes, at); err != nil {
 		return err
 	}
-	if err := t.BeginAttach(at, MultiNode(pv.Spec.AccessModes)); err != nil {
+	if err := t.BeginAttach(at, multiNode(pv.Spec.AccessModes)); err != nil {
 		return err
 	}
 	if t.State(at) != Attached {

@@ -5,7 +5,6 @@
 //   - In place of external-resizer, run a [Controller].
 //   - In a node agent that stands in for the kubelet: [ReconcileOnNode].
 //   - For any other change to a PVC's status: [PatchPVCStatusWithRV].
-//   - To show how far an operation has come: [ExpansionProgress] and [ModificationProgress].
 //
 // A [Controller] takes a driver's name, a clientset, its leadership and the driver's calls, and does the
 // rest. A program that keeps informers and queues of its own uses the [Resizer] inside it.

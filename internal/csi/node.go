@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -18,25 +17,10 @@ func UniqueName(driver, handle string) corev1.UniqueVolumeName {
 	return corev1.UniqueVolumeName(uniqueNamePrefix + driver + "^" + handle)
 }
 
-// ParseUniqueName is the inverse of UniqueName. It is false for a volume that is not a CSI one.
-func ParseUniqueName(name corev1.UniqueVolumeName) (driver, handle string, ok bool) {
-	rest, isCSI := strings.CutPrefix(string(name), uniqueNamePrefix)
-	driver, handle, ok = strings.Cut(rest, "^")
-	return driver, handle, isCSI && ok
-}
-
-// VolumesInUse returns the volumes that may be mounted on node. There are none if node is nil, or has the
+// InUse reports whether a volume may be mounted on node. It is false if node is nil, or has the
 // out-of-service taint: an operator has then declared it shut down, and its status is stale.
-func VolumesInUse(node *corev1.Node) []corev1.UniqueVolumeName {
-	if node == nil || OutOfService(node) {
-		return nil
-	}
-	return node.Status.VolumesInUse
-}
-
-// InUse reports whether a volume may be mounted on node.
 func InUse(node *corev1.Node, volume corev1.UniqueVolumeName) bool {
-	return slices.Contains(VolumesInUse(node), volume)
+	return node != nil && !OutOfService(node) && slices.Contains(node.Status.VolumesInUse, volume)
 }
 
 // OutOfService reports whether an operator has declared a Node shut down.

@@ -20,7 +20,6 @@ import (
 	"github.com/csistate/csistate/internal/controller"
 	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/internal/testing/hazards"
-	"github.com/csistate/csistate/resize"
 )
 
 // caches are what the users, the operator and the kubelets see of the API.
@@ -62,8 +61,7 @@ func (c *chaos) startCaches() {
 	})
 	onChange(pvcs.Informer(), func(old, pvc *corev1.PersistentVolumeClaim) {
 		c.checkGrowth(pvc.Name, old.Status.Capacity, pvc.Status.Capacity)
-		progress := resize.ExpansionProgress(pvc)
-		if progress.OnNode && (progress.Stage == resize.StageWaiting || old == pvc) {
+		if kubeletExpands(pvc, old == pvc) {
 			kubelets.Add(pvc.Name)
 		}
 	})
@@ -121,4 +119,22 @@ func (c *chaos) expandOnNode(ctx context.Context, pvc *corev1.PersistentVolumeCl
 	}
 	pvcs := c.admin.CoreV1().PersistentVolumeClaims(fixture.Namespace)
 	return hazards.ExpandOnNode(ctx, pvcs, pvc, pv, nodeExpandVolume)
+}
+
+// kubeletExpands reports whether to call NodeExpandVolume: at once the first time, and after that on a resync.
+func kubeletExpands(pvc *corev1.PersistentVolumeClaim, resync bool) bool {
+	has := func(t corev1.PersistentVolumeClaimConditionType) bool {
+		return slices.ContainsFunc(pvc.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
+			return c.Type == t
+		})
+	}
+	switch pvc.Status.AllocatedResourceStatuses[corev1.ResourceStorage] {
+	case "", corev1.PersistentVolumeClaimNodeResizePending:
+		return has(corev1.PersistentVolumeClaimFileSystemResizePending) &&
+			(resync || !has(corev1.PersistentVolumeClaimNodeResizeError))
+	case corev1.PersistentVolumeClaimNodeResizeInProgress, corev1.PersistentVolumeClaimNodeResizeInfeasible:
+		return resync
+	default:
+		return false
+	}
 }

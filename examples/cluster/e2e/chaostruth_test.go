@@ -3,7 +3,9 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/csinode"
+	"github.com/csistate/csistate/internal/csi"
 	"github.com/csistate/csistate/internal/testing/fixture"
 	"github.com/csistate/csistate/internal/testing/hazards"
 )
@@ -54,12 +57,17 @@ func (c *chaos) accounts() map[string]sets.Set[placement] {
 	}
 	listed, used := sets.New[placement](), sets.New[placement]()
 	for _, node := range fixture.Must(c.admin.CoreV1().Nodes().List(ctx, all)).Items {
-		attached, inUse := attach.VolumesOn(&node)
-		for _, volume := range attached {
-			listed.Insert(placement{volume: volume.Handle, machine: c.machineFor(node.Name).id})
+		on := func(name corev1.UniqueVolumeName) placement {
+			_, handle, _ := strings.Cut(string(name), "^")
+			return placement{volume: handle, machine: c.machineFor(node.Name).id}
 		}
-		for _, volume := range inUse {
-			used.Insert(placement{volume: volume.Handle, machine: c.machineFor(node.Name).id})
+		for _, volume := range node.Status.VolumesAttached {
+			listed.Insert(on(volume.Name))
+		}
+		for _, name := range node.Status.VolumesInUse {
+			if csi.InUse(&node, name) {
+				used.Insert(on(name))
+			}
 		}
 	}
 	claimed := sets.New[placement]()

@@ -188,7 +188,7 @@ func nodeExpansionTimesOut(t *testing.T, f *fleet) {
 	} else {
 		idle.await("pv=2Gi pvc=2Gi")
 	}
-	assert.Equal(t, resize.StageNone, resize.ExpansionProgress(idle.pvc()).Stage)
+	assert.Empty(t, idle.pvc().Status.AllocatedResourceStatuses)
 }
 
 // C30. Under a running Pod, its VolumeAttachment is removed by force and its Node is replaced. The new Node is Ready

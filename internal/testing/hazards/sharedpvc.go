@@ -1,7 +1,7 @@
 package hazards
 
 import (
-	"fmt"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,7 +30,11 @@ func sharedOnAnyVersion(run runResize) {
 		ok(t, r.Expand())
 		fails(t, r.OnNode(timeout), ofKind(resize.MayBeRunning))
 		r.Expect("[2Gi node:2Gi]", "pv=2Gi pvc=1Gi FileSystemResizePending NodeResizeError Resizing")
-		shows(t, "the error", resize.ExpansionProgress(r.PVC()).Error, timeout.Error())
+		conditions := r.PVC().Status.Conditions
+		failure := slices.IndexFunc(conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
+			return c.Type == corev1.PersistentVolumeClaimNodeResizeError
+		})
+		shows(t, "the error", conditions[failure].Message, timeout.Error())
 		ok(t, r.OnNode(nil))
 		r.Expect("[2Gi node:2Gi node:2Gi]", "pv=2Gi pvc=2Gi")
 	})
@@ -171,19 +175,6 @@ func shared(run runResize) {
 		ok(t, r.Expand())
 		ok(t, r.OnNode(nil))
 		r.Expect("[node:100Gi node:20Gi]", "pv=20Gi pvc=20Gi")
-	})
-	run("an older resizer has put its error in ModifyingVolume", func(t *testing.T, r *ResizeRig) { // R24
-		const reason = "rpc error: code = InvalidArgument desc = no such tier"
-		r.RequestClass("gold")
-		for _, separator := range []string{"", " ", ": "} { // its releases differ
-			pvc := fixture.Patch(r.PVCs, r.Name, fmt.Sprintf(`{"status":{
-				"modifyVolumeStatus":{"status":"Infeasible","targetVolumeAttributesClassName":%q},
-				"conditions":[{"type":"ModifyingVolume","status":"True","message":%q}]}}`,
-				r.Name+"-gold", "ModifyVolume failed with error"+separator+reason+". Waiting for retry."), "status")
-			progress := resize.ModificationProgress(pvc)
-			shows(t, "the stage", progress.Stage, "infeasible")
-			shows(t, "the error", progress.Error, reason)
-		}
 	})
 	run("the driver declares that a full pool is final", func(t *testing.T, r *ResizeRig) {
 		full := &resize.Failure{Kind: resize.Final, Err: fixture.StatusError(drivererr.ResourceExhausted)}

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/claims"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
@@ -26,7 +25,7 @@ const fenceKind = "ControllerUnpublishVolume"
 type record struct {
 	claims.Record
 	configMap *corev1.ConfigMap
-	volume    attach.VolumeID
+	volume    VolumeID
 	err       error
 }
 
@@ -37,7 +36,7 @@ func (x *index) addRecords() {
 		cm := x.ConfigMaps[ref]
 		r := &record{configMap: cm}
 		r.Record, r.err = claims.ReadConfigMap(cm)
-		r.volume = attach.VolumeID{Driver: cm.Labels[claims.ConfigMapLabel], Handle: r.Volume}
+		r.volume = VolumeID{Driver: cm.Labels[claims.ConfigMapLabel], Handle: r.Volume}
 		x.records[r.volume] = append(x.records[r.volume], r)
 	}
 }

@@ -71,6 +71,6 @@ func (e *explainer) chainsToward(gone snapshot.Ref) (chains []Link) {
 }
 
 // isHeldBy reports whether a driver's ledger has a claim of a holder on a volume.
-func (x *index) isHeldBy(volume attach.VolumeID, holder snapshot.Ref) bool {
+func (x *index) isHeldBy(volume VolumeID, holder snapshot.Ref) bool {
 	return slices.ContainsFunc(x.records[volume], func(r *record) bool { return slices.Contains(r.holders(), holder) })
 }

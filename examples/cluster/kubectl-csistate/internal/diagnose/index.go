@@ -5,11 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	translation "k8s.io/csi-translation-lib"
 	"k8s.io/utils/ptr"
 
 	"github.com/csistate/csistate/attach"
@@ -18,7 +16,7 @@ import (
 
 // A place is a volume on a node.
 type place struct {
-	attach.VolumeID
+	VolumeID
 	node string
 }
 
@@ -55,48 +53,48 @@ type registration struct{ driver, node string }
 // An index has the links between a snapshot's objects, so that no check searches. Its slices are sorted.
 type index struct {
 	*snapshot.Snapshot
-	volumes             map[string]attach.VolumeID // by PV; zero for one that no CSI driver serves
+	volumes             map[string]VolumeID // by PV; zero for one that no CSI driver serves
 	attachments         map[string]*attachment
 	attachmentAt        map[place]*attachment
 	attachmentsOfPV     map[string][]*attachment
-	attachmentsOfVolume map[attach.VolumeID][]*attachment
+	attachmentsOfVolume map[VolumeID][]*attachment
 	attachmentsOn       map[string][]*attachment // by node
-	pvsOf               map[attach.VolumeID][]*corev1.PersistentVolume
+	pvsOf               map[VolumeID][]*corev1.PersistentVolume
 	pods                []*snapshot.Workload                  // those that have a PVC or a CSI ephemeral volume
 	podsOf              map[snapshot.Ref][]*snapshot.Workload // by PVC
 	podsOn              map[string][]*snapshot.Workload       // by node
 	demands             map[place]demand
-	records             map[attach.VolumeID][]*record
+	records             map[VolumeID][]*record
 	registered          map[registration]storagev1.CSINodeDriver
 
-	listed, inUse sets.Set[place]           // by the Nodes' volumesAttached and volumesInUse
-	onSomeNode    sets.Set[attach.VolumeID] // by either
-	multiNode     sets.Set[attach.VolumeID] // by any of their PVs
-	podsUnknown   sets.Set[attach.VolumeID] // for any of their PVs
-	installed     sets.Set[string]          // the drivers that some CSINode has
-	attaching     sets.Set[string]          // the drivers of which a VolumeAttachment or a Node shows an attach
+	listed, inUse sets.Set[place]    // by the Nodes' volumesAttached and volumesInUse
+	onSomeNode    sets.Set[VolumeID] // by either
+	multiNode     sets.Set[VolumeID] // by any of their PVs
+	podsUnknown   sets.Set[VolumeID] // for any of their PVs
+	installed     sets.Set[string]   // the drivers that some CSINode has
+	attaching     sets.Set[string]   // the drivers of which a VolumeAttachment or a Node shows an attach
 }
 
 func newIndex(s *snapshot.Snapshot) *index {
 	x := &index{
 		Snapshot:            s,
-		volumes:             make(map[string]attach.VolumeID, len(s.PVs)),
+		volumes:             make(map[string]VolumeID, len(s.PVs)),
 		attachments:         make(map[string]*attachment, len(s.Attachments)),
 		attachmentAt:        make(map[place]*attachment, len(s.Attachments)),
 		attachmentsOfPV:     make(map[string][]*attachment, len(s.Attachments)),
-		attachmentsOfVolume: make(map[attach.VolumeID][]*attachment, len(s.Attachments)),
+		attachmentsOfVolume: make(map[VolumeID][]*attachment, len(s.Attachments)),
 		attachmentsOn:       map[string][]*attachment{},
-		pvsOf:               make(map[attach.VolumeID][]*corev1.PersistentVolume, len(s.PVs)),
+		pvsOf:               make(map[VolumeID][]*corev1.PersistentVolume, len(s.PVs)),
 		podsOf:              make(map[snapshot.Ref][]*snapshot.Workload, len(s.PVCs)),
 		podsOn:              map[string][]*snapshot.Workload{},
 		demands:             make(map[place]demand, len(s.PVs)),
-		records:             map[attach.VolumeID][]*record{},
+		records:             map[VolumeID][]*record{},
 		registered:          map[registration]storagev1.CSINodeDriver{},
 		listed:              sets.New[place](),
 		inUse:               sets.New[place](),
-		onSomeNode:          sets.New[attach.VolumeID](),
-		multiNode:           sets.New[attach.VolumeID](),
-		podsUnknown:         sets.New[attach.VolumeID](),
+		onSomeNode:          sets.New[VolumeID](),
+		multiNode:           sets.New[VolumeID](),
+		podsUnknown:         sets.New[VolumeID](),
 		installed:           sets.New[string](),
 		attaching:           sets.New[string](),
 	}
@@ -120,9 +118,9 @@ func newIndex(s *snapshot.Snapshot) *index {
 	return x
 }
 
-func (x *index) addVolume(volume attach.VolumeID, pv *corev1.PersistentVolume) {
+func (x *index) addVolume(volume VolumeID, pv *corev1.PersistentVolume) {
 	x.pvsOf[volume] = append(x.pvsOf[volume], pv)
-	if attach.MultiNode(pv.Spec.AccessModes) {
+	if multiNode(pv.Spec.AccessModes) {
 		x.multiNode.Insert(volume)
 	}
 	if !x.KnowsIn(snapshot.Pod, pvcOf(pv).Namespace) {
@@ -162,14 +160,14 @@ func (x *index) addPods() {
 func (x *index) addNodes() (handles map[string]string) {
 	handles = map[string]string{}
 	for name, node := range x.Nodes {
-		add := func(places sets.Set[place], volumes []attach.VolumeID) {
+		add := func(places sets.Set[place], volumes []VolumeID) {
 			for _, volume := range volumes {
 				places.Insert(place{volume, name})
 				x.onSomeNode.Insert(volume)
 				handles[attach.Name(volume.Driver, volume.Handle, name)] = volume.Handle
 			}
 		}
-		attached, inUse := attach.VolumesOn(node)
+		attached, inUse := volumesOn(node)
 		add(x.listed, attached)
 		add(x.inUse, inUse)
 		for _, volume := range attached {
@@ -208,20 +206,4 @@ func (x *index) addAttachments(handles map[string]string) {
 			x.attachmentsOfVolume[a.VolumeID] = append(x.attachmentsOfVolume[a.VolumeID], a)
 		}
 	}
-}
-
-// VolumeOf returns nothing for a PV that is neither a CSI one nor migrated to CSI.
-func VolumeOf(pv *corev1.PersistentVolume) attach.VolumeID {
-	if pv.Spec.CSI != nil {
-		return attach.VolumeID{Driver: pv.Spec.CSI.Driver, Handle: pv.Spec.CSI.VolumeHandle}
-	}
-	driver := pv.Annotations["pv.kubernetes.io/migrated-to"]
-	if driver == "" {
-		return attach.VolumeID{}
-	}
-	translated, err := translation.New().TranslateInTreePVToCSI(logr.Discard(), pv)
-	if err != nil {
-		return attach.VolumeID{Driver: driver}
-	}
-	return attach.VolumeID{Driver: driver, Handle: translated.Spec.CSI.VolumeHandle}
 }

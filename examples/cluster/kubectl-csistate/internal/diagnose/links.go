@@ -11,6 +11,7 @@ import (
 
 	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/claims"
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/progress"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 	"github.com/csistate/csistate/resize"
 )
@@ -52,14 +53,14 @@ func (e *explainer) pvcLink(ref snapshot.Ref) Link {
 	if pvc == nil {
 		return e.absent(ref)
 	}
-	expansion, modification := resize.ExpansionProgress(pvc), resize.ModificationProgress(pvc)
+	expansion, modification := progress.OfExpansion(pvc), progress.OfModification(pvc)
 	link := e.link(ref,
 		string(pvc.Status.Phase),
 		when(pvc.Status.Phase == corev1.ClaimBound, pvc.Status.Capacity.Storage().String()),
 		when(pvc.DeletionTimestamp != nil, "being deleted"),
-		when(expansion.Stage != resize.StageNone, fmt.Sprintf("its expansion to %v is %s%s",
+		when(expansion.Stage != progress.None, fmt.Sprintf("its expansion to %v is %s%s",
 			pvc.Spec.Resources.Requests.Storage(), expansion.Stage, when(expansion.OnNode, " on the node"))),
-		when(modification.Stage != resize.StageNone,
+		when(modification.Stage != progress.None,
 			fmt.Sprintf("its modification to the class %s is %s", modification.Class, modification.Stage)))
 
 	var next []string
@@ -73,7 +74,7 @@ func (e *explainer) pvcLink(ref snapshot.Ref) Link {
 		next = append(next, call)
 	}
 	switch {
-	case modification.Stage == resize.StageNone:
+	case modification.Stage == progress.None:
 	case e.lacksClass(modification):
 		next = append(next, "external-resizer waits for that class to exist.")
 	default:
@@ -200,7 +201,7 @@ func (e *explainer) nodeSummary(name string) Link {
 		link.Findings = e.nodeFindings(name)
 		return link
 	}
-	attached, inUse := attach.VolumesOn(e.Nodes[name])
+	attached, inUse := volumesOn(e.Nodes[name])
 	facts := []string{
 		readiness(e.Nodes[name]),
 		fmt.Sprintf("CSI volumes: %d attached, %d in use", len(attached), len(inUse)),

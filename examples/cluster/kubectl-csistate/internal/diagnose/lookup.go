@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
@@ -33,7 +32,7 @@ func csiNodeRef(name string) snapshot.Ref { return snapshot.Ref{Kind: snapshot.C
 
 func driverRef(name string) snapshot.Ref { return snapshot.Ref{Kind: snapshot.CSIDriver, Name: name} }
 
-func describe(volume attach.VolumeID) string {
+func describe(volume VolumeID) string {
 	return fmt.Sprintf("the volume %q of %s", volume.Handle, volume.Driver)
 }
 
@@ -120,7 +119,7 @@ func (x *index) attachmentOn(pv *corev1.PersistentVolume, node string) *attachme
 
 // singleNode reports whether no PV of pv's volume allows several nodes.
 func (x *index) singleNode(pv *corev1.PersistentVolume) bool {
-	return !attach.MultiNode(pv.Spec.AccessModes) && !x.multiNode.Has(x.volumes[pv.Name])
+	return !multiNode(pv.Spec.AccessModes) && !x.multiNode.Has(x.volumes[pv.Name])
 }
 
 // holderOf returns the attachment that keeps a single-node volume from a node that has none, or nil.

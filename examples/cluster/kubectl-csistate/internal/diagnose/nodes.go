@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/csistate/csistate/attach"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
@@ -36,7 +35,7 @@ func (d *diagnosis) checkNodes() {
 }
 
 func (d *diagnosis) nodeDown(node *corev1.Node, began start) {
-	_, inUse := attach.VolumesOn(node)
+	_, inUse := volumesOn(node)
 	pods := unfinished(d.podsOn[node.Name])
 	if len(inUse)+len(pods) == 0 {
 		return

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/progress"
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
-	"github.com/csistate/csistate/resize"
 )
 
 // checkResizes checks the expansions and modifications of CSI volumes.
@@ -24,9 +24,9 @@ func (d *diagnosis) checkResizes() {
 }
 
 // startOf returns when an operation reached its stage.
-func startOf(pvc *corev1.PersistentVolumeClaim, p resize.Progress) start {
+func startOf(pvc *corev1.PersistentVolumeClaim, p progress.Report) start {
 	switch {
-	case p.Stage == resize.StageInfeasible:
+	case p.Stage == progress.Infeasible:
 		return atOnce
 	case p.Since.IsZero():
 		return after(snapshot.LastWrite(pvc))
@@ -36,7 +36,7 @@ func startOf(pvc *corev1.PersistentVolumeClaim, p resize.Progress) start {
 }
 
 // withError ends a sentence.
-func withError(p resize.Progress) string {
+func withError(p progress.Report) string {
 	if p.Error == "" {
 		return "."
 	}
@@ -44,7 +44,7 @@ func withError(p resize.Progress) string {
 }
 
 // resizeEvidence returns a PVC's latest Warning if its reason has a word. A timeout is recorded nowhere else.
-func (x *index) resizeEvidence(pvc *corev1.PersistentVolumeClaim, p resize.Progress, word string) evidence {
+func (x *index) resizeEvidence(pvc *corev1.PersistentVolumeClaim, p progress.Report, word string) evidence {
 	events := x.evidenceOf(snapshot.PersistentVolumeClaim, pvc, p.Since)
 	if !events.failure || !strings.Contains(events.Reason, word) {
 		return evidence{unknown: events.unknown}
@@ -69,8 +69,8 @@ func (d *diagnosis) blameTheResizer(f *Finding, message string) {
 var inUseError = regexp.MustCompile(`FailedPrecondition|offline expansion`)
 
 func (d *diagnosis) checkExpansion(ref snapshot.Ref, pvc *corev1.PersistentVolumeClaim) {
-	p := resize.ExpansionProgress(pvc)
-	if p.Stage == resize.StageNone {
+	p := progress.OfExpansion(pvc)
+	if p.Stage == progress.None {
 		return
 	}
 	pods := slices.DeleteFunc(slices.Clone(d.podsOf[ref]), func(pod *snapshot.Workload) bool { return !pod.Active() })
@@ -82,13 +82,13 @@ func (d *diagnosis) checkExpansion(ref snapshot.Ref, pvc *corev1.PersistentVolum
 	size := pvc.Spec.Resources.Requests.Storage()
 	events := d.resizeEvidence(pvc, p, "Resize")
 	switch p.Stage {
-	case resize.StageInfeasible:
+	case progress.Infeasible:
 		f.ID = ExpansionInfeasible
 		f.Component = pvcOwner
 		f.Cause = fmt.Sprintf("ControllerExpandVolume refuses the expansion to %v", size) + withError(p)
 		f.Next = fmt.Sprintf("Ask for a size above %v that the driver allows, or fix what the error names.",
 			pvc.Status.Capacity.Storage())
-	case resize.StageFailing:
+	case progress.Failing:
 		f.ID = ExpansionFailing
 		f.Cause = fmt.Sprintf("ControllerExpandVolume fails for the expansion to %v", size) + withError(p)
 		d.blameTheResizer(&f, p.Error)
@@ -97,7 +97,7 @@ func (d *diagnosis) checkExpansion(ref snapshot.Ref, pvc *corev1.PersistentVolum
 		f.Cause = fmt.Sprintf("Its expansion to %v is still %s.%v", size, p.Stage, events)
 		d.blameTheResizer(&f, events.Message)
 	}
-	if p.Stage != resize.StageInfeasible && len(pods) > 0 && inUseError.MatchString(cmp.Or(p.Error, events.Message)) {
+	if p.Stage != progress.Infeasible && len(pods) > 0 && inUseError.MatchString(cmp.Or(p.Error, events.Message)) {
 		f.Cause += " The driver does not expand it while it is in use by the " + naming(pods) + "."
 		f.Component = pvcOwner
 		f.Next = "Stop each Pod that uses it, as by scaling its workload to zero, until the PV has the new size."
@@ -107,17 +107,17 @@ func (d *diagnosis) checkExpansion(ref snapshot.Ref, pvc *corev1.PersistentVolum
 }
 
 // checkNodeExpansion checks a PVC that waits for NodeExpandVolume, which the kubelet calls only for a Pod.
-func (d *diagnosis) checkNodeExpansion(pvc *corev1.PersistentVolumeClaim, p resize.Progress, pods []*snapshot.Workload) {
+func (d *diagnosis) checkNodeExpansion(pvc *corev1.PersistentVolumeClaim, p progress.Report, pods []*snapshot.Workload) {
 	f := Finding{Object: snapshot.RefTo(snapshot.PersistentVolumeClaim, pvc), Component: nodePlugin}
 	began := startOf(pvc, p)
 	size := pvc.Spec.Resources.Requests.Storage()
 	switch {
-	case p.Stage == resize.StageInfeasible:
+	case p.Stage == progress.Infeasible:
 		f.ID = ExpansionInfeasible
 		f.Cause = fmt.Sprintf("NodeExpandVolume refuses the expansion to %v", size) + withError(p)
 		f.Next = "Fix what the error names on the node; external-resizer then has the kubelet try again. " +
 			"A request cannot take back what ControllerExpandVolume has done."
-	case p.Stage == resize.StageFailing:
+	case p.Stage == progress.Failing:
 		f.ID = ExpansionFailing
 		f.Cause = fmt.Sprintf("NodeExpandVolume fails for the expansion to %v", size) + withError(p)
 		f.Next = fixTheError
@@ -163,10 +163,10 @@ func (d *diagnosis) offerARestart(f *Finding, pods []*snapshot.Workload) {
 }
 
 func (d *diagnosis) checkModification(ref snapshot.Ref, pvc *corev1.PersistentVolumeClaim) {
-	p := resize.ModificationProgress(pvc)
+	p := progress.OfModification(pvc)
 	f := Finding{Object: ref}
 	switch {
-	case p.Stage == resize.StageNone:
+	case p.Stage == progress.None:
 		return
 	case d.lacksClass(p):
 		f.ID = ModificationNeedsClass
@@ -178,12 +178,12 @@ func (d *diagnosis) checkModification(ref snapshot.Ref, pvc *corev1.PersistentVo
 			cause:   "It does not exist, and PVCs wait for it.",
 			next:    "Create it, or have the PVCs name another.",
 		}
-	case p.Stage == resize.StageInfeasible:
+	case p.Stage == progress.Infeasible:
 		f.ID = ModificationInfeasible
 		f.Component = pvcOwner
 		f.Cause = fmt.Sprintf("ControllerModifyVolume refuses the class %s", p.Class) + withError(p)
 		f.Next = "Name a class that the driver accepts in spec.volumeAttributesClassName."
-	case p.Stage == resize.StageFailing:
+	case p.Stage == progress.Failing:
 		f.ID = ModificationFailing
 		f.Cause = fmt.Sprintf("ControllerModifyVolume fails for the class %s", p.Class) + withError(p)
 		d.blameTheResizer(&f, p.Error)
@@ -200,9 +200,9 @@ func (d *diagnosis) checkModification(ref snapshot.Ref, pvc *corev1.PersistentVo
 }
 
 // lacksClass relies on the PVC's modifyVolumeStatus if the VolumeAttributesClasses are not known.
-func (x *index) lacksClass(p resize.Progress) bool {
+func (x *index) lacksClass(p progress.Report) bool {
 	if x.Knows(snapshot.VolumeAttributesClass) {
 		return !x.Classes[p.Class]
 	}
-	return p.Stage == resize.StageWaitingForClass
+	return p.Stage == progress.WaitingForClass
 }

@@ -1,12 +1,10 @@
-package attach_test
+package diagnose
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/csistate/csistate/attach"
 )
 
 func TestVolumesOn(t *testing.T) {
@@ -18,23 +16,20 @@ func TestVolumesOn(t *testing.T) {
 		},
 		VolumesInUse: []corev1.UniqueVolumeName{"kubernetes.io/csi/file.example.com^c"},
 	}}
-	attached, inUse := attach.VolumesOn(node)
-	assert.Equal(t, []attach.VolumeID{{Driver: "disk.example.com", Handle: "pool/a^b"}}, attached)
-	assert.Equal(t, []attach.VolumeID{{Driver: "file.example.com", Handle: "c"}}, inUse)
+	attached, inUse := volumesOn(node)
+	assert.Equal(t, []VolumeID{{Driver: "disk.example.com", Handle: "pool/a^b"}}, attached)
+	assert.Equal(t, []VolumeID{{Driver: "file.example.com", Handle: "c"}}, inUse)
 
 	node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}}
-	attached, inUse = attach.VolumesOn(node)
+	attached, inUse = volumesOn(node)
 	assert.Len(t, attached, 1)
 	assert.Empty(t, inUse)
-
-	attached, _ = attach.VolumesOn(nil)
-	assert.Empty(t, attached)
 }
 
 func TestMultiNode(t *testing.T) {
 	type modes = []corev1.PersistentVolumeAccessMode
-	assert.False(t, attach.MultiNode(nil))
-	assert.False(t, attach.MultiNode(modes{corev1.ReadWriteOnce, corev1.ReadWriteOncePod}))
-	assert.True(t, attach.MultiNode(modes{corev1.ReadWriteOnce, corev1.ReadOnlyMany}))
-	assert.True(t, attach.MultiNode(modes{corev1.ReadWriteMany}))
+	assert.False(t, multiNode(nil))
+	assert.False(t, multiNode(modes{corev1.ReadWriteOnce, corev1.ReadWriteOncePod}))
+	assert.True(t, multiNode(modes{corev1.ReadWriteOnce, corev1.ReadOnlyMany}))
+	assert.True(t, multiNode(modes{corev1.ReadWriteMany}))
 }
