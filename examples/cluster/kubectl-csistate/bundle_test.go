@@ -207,7 +207,6 @@ func TestK13EachCollectorsBundleGivesTheSameFindings(t *testing.T) {
 		"must-gather":     {c.mustGather(), 4},
 		"Rancher":         {c.rancher(), 3},
 		"troubleshoot.sh": {c.troubleshoot(), 4},
-		"Velero":          {c.velero(), 4},
 	} {
 		want := want
 		want.stdout += fmt.Sprintf("Skipped %d files with no Kubernetes object.\n", test.skipped)
@@ -242,6 +241,11 @@ func TestABrokenFileOfAKindThatIsReadIsAnError(t *testing.T) {
 		"a/cut.yaml":                strings.Split(asYAML(compact(c.pv)), "status:")[0],
 		"a/persistentvolumes/a.yml": "\x00\x00\x00",
 		"a/wrong.json":              strings.Replace(compact(c.va), `"attached":true`, `"attached":7`, 1),
+		"a/pods.json.gz":            "not gzip",
+		"a/plain.json.gz":           compact(c.pv),
+		"a/cut.json.gz":             cutShort(gzipped([]byte(compact(c.pv)))),
+
+		"resources/persistentvolumes/cluster/a.json": "\x00\x00\x00",
 	} {
 		b := c.velero()
 		b[name] = text
@@ -250,6 +254,51 @@ func TestABrokenFileOfAKindThatIsReadIsAnError(t *testing.T) {
 			assert.Equal(t, exitError, result.code, name)
 			assert.Contains(t, result.stderr, path+": "+name+": ")
 		}
+	}
+}
+
+// cutShort drops the end of gzip's checksum.
+func cutShort(compressed string) string { return compressed[:len(compressed)-5] }
+
+func TestABrokenFileOfAnotherKindIsSkipped(t *testing.T) {
+	b := healthyCluster().troubleshoot()
+	b["bundle/metrics/plain.json.gz"] = `{"up": 1}`
+	b["bundle/metrics/empty.yaml.gz"] = ""
+	b["bundle/metrics/cut.json.gz"] = cutShort(gzipped([]byte(`{"up": 1}`)))
+	b["bundle/metrics/long.json.gz"] = cutShort(gzipped([]byte(`{"up": "` + strings.Repeat("1", 1<<20) + `"}`)))
+	want := outcome{stdout: "Nothing is wrong.\nSkipped 8 files with no Kubernetes object.\n"}
+	for _, path := range b.forms(t) {
+		assert.Equal(t, want, plugin(t, "", "check", "-f", path), filepath.Base(path))
+	}
+}
+
+// Velero's archive does not record the backup's label selector, nor its other filters.
+func TestWhatAVeleroBackupLacksIsUnknown(t *testing.T) {
+	for name, unselected := range map[string]func(*cluster) runtime.Object{
+		"Pod":              func(c *cluster) runtime.Object { return c.pod },
+		"PVC":              func(c *cluster) runtime.Object { return c.pvc },
+		"PV":               func(c *cluster) runtime.Object { return c.pv },
+		"VolumeAttachment": func(c *cluster) runtime.Object { return c.va },
+		"Node":             func(c *cluster) runtime.Object { return c.n1 },
+		"CSINode":          func(c *cluster) runtime.Object { return c.csiNode },
+	} {
+		c := healthyCluster()
+		c.remove(unselected(c))
+		result := plugin(t, "", "check", "-f", c.velero().forms(t)[0])
+		assert.Zero(t, result.code, "without a %s: %s", name, result.stdout)
+		assert.Contains(t, result.stdout, "(a Velero backup may have only some)", name)
+	}
+}
+
+func TestAVeleroBackupsOwnObjectsAreChecked(t *testing.T) {
+	c := stuckCluster()
+	whole := save(t, t.TempDir(), "dump.json", c.json())
+	for _, path := range c.velero().forms(t) {
+		result := plugin(t, "", "check", "-f", path, "-n", fixture.Namespace)
+		assert.Contains(t, result.stdout, "bad superblock")
+		assert.Contains(t, result.stdout, "2 errors, 0 warnings.\nSkipped 4 files")
+		assert.NotContains(t, plugin(t, "", "check", "-f", whole, "-f", path).stdout, "Velero")
+		assert.NotContains(t, plugin(t, "", "check", "-f", path, "-f", whole).stdout, "Velero")
 	}
 }
 

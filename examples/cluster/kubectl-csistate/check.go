@@ -72,7 +72,7 @@ func (o *checkOptions) look(ctx context.Context, earlier *diagnose.Report) (diag
 		return diagnose.Report{}, err
 	}
 	covered := s.KnowsIn(snapshot.Pod, namespace) || s.KnowsIn(snapshot.PersistentVolumeClaim, namespace)
-	if o.hasDump() && namespace != "" && !covered {
+	if o.hasDump() && namespace != "" && !covered && len(s.Pods)+len(s.PVCs) == 0 {
 		return diagnose.Report{}, fmt.Errorf("the dump lacks the Pods and PVCs of the namespace %q", namespace)
 	}
 	opts := o.diagnoseOptions(s)

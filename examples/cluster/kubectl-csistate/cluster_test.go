@@ -97,6 +97,7 @@ func (c *cluster) addNode(name string) (*corev1.Node, *storagev1.CSINode) {
 	node.Status.Conditions = []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.NewTime(now)},
 	}
+	written(node, metav1.NewTime(now))
 	csiNode := &storagev1.CSINode{ObjectMeta: meta("", name)}
 	csiNode.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: name, UID: node.UID}}
 	csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: fixture.Driver, NodeID: "id-" + name}}

@@ -8,12 +8,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	textunicode "golang.org/x/text/encoding/unicode"
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -173,6 +176,40 @@ func TestADumpPastTheLimitIsRefusedBeforeItIsRead(t *testing.T) {
 		require.NoError(t, os.Truncate(save(t, dir, name, "not JSON"), 4<<30+1)) // which takes no room
 	}
 	assert.Contains(t, plugin(t, "", "check", "-f", dir).stderr, "b.json: the dump takes more than 8 GiB")
+
+	first, second := filepath.Join(dir, "a.json"), t.TempDir()
+	require.NoError(t, os.Rename(filepath.Join(dir, "b.json"), filepath.Join(second, "b.json")))
+	for _, paths := range [][]string{{first, filepath.Join(second, "b.json")}, {first, second}, {dir, second}} {
+		result := plugin(t, "", "check", "-f", paths[0], "-f", paths[1])
+		assert.Contains(t, result.stderr, "b.json: the dump takes more than 8 GiB", paths)
+	}
+}
+
+func TestAClientsClockDoesNotMoveTheDumpsNewestTime(t *testing.T) {
+	future := metav1.NewTime(now.Add(time.Hour))
+	for name, misdate := range map[string]func(*cluster){
+		"an Event": func(c *cluster) {
+			c.event(c.pod, corev1.EventTypeNormal, "Started", "started").LastTimestamp = future
+		},
+		"a Node's heartbeat": func(c *cluster) { c.n2.Status.Conditions[0].LastHeartbeatTime = future },
+		"a Node's condition": func(c *cluster) { c.n2.Status.Conditions[0].LastTransitionTime = future },
+		"a detach error":     func(c *cluster) { c.va.Status.DetachError = &storagev1.VolumeError{Time: future} },
+		"a PVC's condition": func(c *cluster) {
+			c.pvc.Status.Conditions = []corev1.PersistentVolumeClaimCondition{{Type: "Other", LastProbeTime: future}}
+		},
+		"a Pod's condition": func(c *cluster) {
+			c.addPod("other", c.n2).Status = corev1.PodStatus{
+				Phase:      corev1.PodPending,
+				Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, LastTransitionTime: future}},
+			}
+		},
+	} {
+		c := healthyCluster()
+		c.terminate(metav1.NewTime(now.Add(-time.Minute)))
+		misdate(c)
+		assert.Zero(t, plugin(t, c.json(), "check", "-f", "-").code, "%s: the detach is a minute old", name)
+		assert.Empty(t, plugin(t, c.json(), "check", "-f", "-", atNow).stderr, name)
+	}
 }
 
 func TestTextFromObjectsStaysText(t *testing.T) {

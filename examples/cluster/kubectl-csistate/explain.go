@@ -51,12 +51,6 @@ func (o *options) explain(ctx context.Context, target snapshot.Ref) error {
 	if isNamespaced(target.Kind) {
 		target.Namespace = namespace
 	}
-	if isNamespaced(target.Kind) && namespace == "" {
-		target, err = findInAnyNamespace(s, target)
-		if err != nil {
-			return err
-		}
-	}
 	explanation, err := diagnose.Explain(s, o.diagnoseOptions(s), target)
 	if err != nil {
 		return err
@@ -71,20 +65,4 @@ func (o *options) namespaceFor(kind snapshot.Kind) (string, error) {
 	}
 	namespace, _, err := o.kube.ToRawKubeConfigLoader().Namespace()
 	return namespace, err
-}
-
-func findInAnyNamespace(s *snapshot.Snapshot, target snapshot.Ref) (snapshot.Ref, error) {
-	var namespaces []string
-	for _, ref := range diagnose.Named(s) {
-		if ref.Kind == target.Kind && ref.Name == target.Name {
-			namespaces = append(namespaces, ref.Namespace)
-		}
-	}
-	if len(namespaces) > 1 {
-		return target, fmt.Errorf("%v is in the namespaces %q: choose one with --namespace", target, namespaces)
-	}
-	if len(namespaces) == 1 {
-		target.Namespace = namespaces[0]
-	}
-	return target, nil
 }

@@ -48,7 +48,7 @@ func (o *options) addDumpFlags(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVarP(&o.files, "filename", "f", nil,
 		"Read a dump, not a cluster: a file, a directory, an archive, or - for standard input. May be repeated.")
 	cmd.Flags().TimeVar(&o.at, "at", time.Time{}, []string{time.RFC3339},
-		"When the dump was saved, such as 2026-03-01T12:00:00Z. Ages count up to then, not to its newest time.")
+		"When the dump was saved, such as 2026-03-01T12:00:00Z. Ages count up to then, not to its last write.")
 }
 
 func (o *options) validate() error {
@@ -81,7 +81,7 @@ func (o *options) load(ctx context.Context, namespace string, kinds ...snapshot.
 	if o.hasDump() {
 		s, err := snapshot.FromDump(o.files, o.In, namespace)
 		if err == nil && !o.at.IsZero() && o.at.Before(s.Newest.Truncate(time.Second)) {
-			return nil, fmt.Errorf("--at is before %s, the newest time in the dump, which would hide findings",
+			return nil, fmt.Errorf("--at is before %s, the API server's last write in the dump",
 				s.Newest.UTC().Format(time.RFC3339))
 		}
 		return s, err

@@ -173,6 +173,11 @@ items:
   kind: Node
   metadata:
     creationTimestamp: "2026-03-01T08:00:00Z"
+    managedFields:
+    - manager: kubelet
+      operation: Update
+      subresource: status
+      time: "2026-03-01T11:59:30Z"
     name: worker-1
     resourceVersion: "4163"
     uid: fd8beb38-b0b3-4008-822e-a4ba31a713ac
@@ -186,6 +191,11 @@ items:
   kind: Node
   metadata:
     creationTimestamp: "2026-03-01T08:00:00Z"
+    managedFields:
+    - manager: kubelet
+      operation: Update
+      subresource: status
+      time: "2026-03-01T11:59:30Z"
     name: worker-2
     resourceVersion: "4170"
     uid: 61bcd006-72be-4b55-805a-36a25c52d138

@@ -135,6 +135,9 @@ func lastError(failure *storagev1.VolumeError) string {
 
 // Detached describes what an operator vouches for by removing the attacher's finalizer from a VolumeAttachment.
 func Detached(s *snapshot.Snapshot, names ...string) (statements []string) {
+	if len(names) == 0 {
+		return nil
+	}
 	x := newIndex(s)
 	for _, name := range names {
 		a := x.attachments[name]

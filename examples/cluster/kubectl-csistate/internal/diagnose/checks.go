@@ -86,16 +86,32 @@ type Check struct {
 	Severity Severity
 	// Needs holds the kinds without which it is skipped.
 	Needs []snapshot.Kind
+	// perObject says that it infers nothing from an object's absence, so some objects of its kind are enough.
+	perObject bool
 }
 
 func check(severity Severity, needs ...snapshot.Kind) Check {
 	return Check{Severity: severity, Needs: needs}
 }
 
+func checkEach(severity Severity, kind snapshot.Kind) Check {
+	return Check{Severity: severity, Needs: []snapshot.Kind{kind}, perObject: true}
+}
+
+// lacks returns the kinds for lack of which the check is skipped.
+func (c Check) lacks(s *snapshot.Snapshot) (kinds []snapshot.Kind) {
+	for _, kind := range c.Needs {
+		if !s.HasSome(kind) || !c.perObject && !s.Knows(kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
 // Checks holds every check.
 var Checks = map[ID]Check{
 	CSINodeStaleOwner:  check(Error, snapshot.CSINode, snapshot.Node),
-	CSINodeNoOwner:     check(Warning, snapshot.CSINode),
+	CSINodeNoOwner:     checkEach(Warning, snapshot.CSINode),
 	CSINodeNoNode:      check(Warning, snapshot.CSINode, snapshot.Node),
 	CSINodeMissing:     check(Error, snapshot.CSINode, snapshot.Node),
 	CSINodeDuplicateID: check(Error, snapshot.CSINode, snapshot.Node),
@@ -103,58 +119,58 @@ var Checks = map[ID]Check{
 	DriverMissing:      check(Warning, snapshot.CSINode, snapshot.PersistentVolume),
 	DriverUnregistered: check(Error, snapshot.CSINode),
 
-	PodUnschedulable: check(Error, snapshot.Pod),
-	PodWaiting:       check(Error, snapshot.Pod),
-	PodTerminating:   check(Error, snapshot.Pod),
+	PodUnschedulable: checkEach(Error, snapshot.Pod),
+	PodWaiting:       checkEach(Error, snapshot.Pod),
+	PodTerminating:   checkEach(Error, snapshot.Pod),
 
 	PVCMissing:     check(Error, snapshot.PersistentVolumeClaim, snapshot.Pod),
-	PVCPending:     check(Error, snapshot.PersistentVolumeClaim),
-	PVCLost:        check(Error, snapshot.PersistentVolumeClaim),
-	PVCTerminating: check(Error, snapshot.PersistentVolumeClaim),
+	PVCPending:     checkEach(Error, snapshot.PersistentVolumeClaim),
+	PVCLost:        checkEach(Error, snapshot.PersistentVolumeClaim),
+	PVCTerminating: checkEach(Error, snapshot.PersistentVolumeClaim),
 
-	AttachmentNotStarted:    check(Error, snapshot.VolumeAttachment),
-	AttachmentUncertain:     check(Error, snapshot.VolumeAttachment),
-	AttachmentTerminating:   check(Error, snapshot.VolumeAttachment),
+	AttachmentNotStarted:    checkEach(Error, snapshot.VolumeAttachment),
+	AttachmentUncertain:     checkEach(Error, snapshot.VolumeAttachment),
+	AttachmentTerminating:   checkEach(Error, snapshot.VolumeAttachment),
 	AttachmentNodeGone:      check(Error, snapshot.VolumeAttachment, snapshot.Node),
 	AttachmentPVGone:        check(Error, snapshot.VolumeAttachment, snapshot.PersistentVolume),
 	AttachmentUnregistered:  check(Error, snapshot.VolumeAttachment, snapshot.CSINode),
 	AttachmentNodeIDChanged: check(Warning, snapshot.VolumeAttachment, snapshot.CSINode),
 	AttachmentMissing:       check(Error, snapshot.VolumeAttachment, snapshot.PersistentVolume),
 	AttachmentUnneeded:      check(Warning, snapshot.VolumeAttachment, snapshot.PersistentVolume, snapshot.Pod),
-	AttachmentNoFinalizer:   check(Warning, snapshot.VolumeAttachment),
+	AttachmentNoFinalizer:   checkEach(Warning, snapshot.VolumeAttachment),
 
 	VolumeMultiAttached: check(Error, snapshot.VolumeAttachment, snapshot.PersistentVolume),
 	VolumeHeldElsewhere: check(Error, snapshot.VolumeAttachment, snapshot.PersistentVolume),
 	VolumeNotUnmounted:  check(Warning, snapshot.Node, snapshot.PersistentVolume, snapshot.Pod),
 
 	PVFinalizerUnused: check(Warning, snapshot.VolumeAttachment, snapshot.PersistentVolume),
-	PVTerminating:     check(Error, snapshot.PersistentVolume),
-	PVNotReclaimed:    check(Warning, snapshot.PersistentVolume),
-	PVFailed:          check(Warning, snapshot.PersistentVolume),
-	PVPhaseStale:      check(Warning, snapshot.PersistentVolume),
-	PVDuplicateHandle: check(Warning, snapshot.PersistentVolume),
+	PVTerminating:     checkEach(Error, snapshot.PersistentVolume),
+	PVNotReclaimed:    checkEach(Warning, snapshot.PersistentVolume),
+	PVFailed:          checkEach(Warning, snapshot.PersistentVolume),
+	PVPhaseStale:      checkEach(Warning, snapshot.PersistentVolume),
+	PVDuplicateHandle: checkEach(Warning, snapshot.PersistentVolume),
 
 	NodeListsUnattached: check(Error, snapshot.VolumeAttachment, snapshot.Node),
 	NodeOmitsAttached:   check(Warning, snapshot.VolumeAttachment, snapshot.Node),
 	NodeUsesUnattached:  check(Error, snapshot.VolumeAttachment, snapshot.Node),
-	NodeNotReady:        check(Error, snapshot.Node),
-	NodeOutOfService:    check(Warning, snapshot.Node),
-	NodeAttachLimit:     check(Error, snapshot.VolumeAttachment),
+	NodeNotReady:        checkEach(Error, snapshot.Node),
+	NodeOutOfService:    checkEach(Warning, snapshot.Node),
+	NodeAttachLimit:     checkEach(Error, snapshot.VolumeAttachment),
 	NodeTopologyMissing: check(Warning, snapshot.CSINode, snapshot.Node),
 
-	ExpansionInfeasible: check(Error, snapshot.PersistentVolumeClaim),
-	ExpansionFailing:    check(Error, snapshot.PersistentVolumeClaim),
-	ExpansionStalled:    check(Warning, snapshot.PersistentVolumeClaim),
+	ExpansionInfeasible: checkEach(Error, snapshot.PersistentVolumeClaim),
+	ExpansionFailing:    checkEach(Error, snapshot.PersistentVolumeClaim),
+	ExpansionStalled:    checkEach(Warning, snapshot.PersistentVolumeClaim),
 	ExpansionNeedsPod:   check(Warning, snapshot.PersistentVolumeClaim, snapshot.Pod),
 
-	ModificationInfeasible: check(Error, snapshot.PersistentVolumeClaim),
-	ModificationFailing:    check(Error, snapshot.PersistentVolumeClaim),
-	ModificationStalled:    check(Warning, snapshot.PersistentVolumeClaim),
-	ModificationNeedsClass: check(Warning, snapshot.PersistentVolumeClaim),
+	ModificationInfeasible: checkEach(Error, snapshot.PersistentVolumeClaim),
+	ModificationFailing:    checkEach(Error, snapshot.PersistentVolumeClaim),
+	ModificationStalled:    checkEach(Warning, snapshot.PersistentVolumeClaim),
+	ModificationNeedsClass: checkEach(Warning, snapshot.PersistentVolumeClaim),
 
-	ClaimHolderGone:       check(Error, snapshot.ConfigMap),
-	ClaimReleaseStopped:   check(Error, snapshot.ConfigMap),
-	ClaimRecordUnreadable: check(Error, snapshot.ConfigMap),
+	ClaimHolderGone:       checkEach(Error, snapshot.ConfigMap),
+	ClaimReleaseStopped:   checkEach(Error, snapshot.ConfigMap),
+	ClaimRecordUnreadable: checkEach(Error, snapshot.ConfigMap),
 }
 
 // The components that a finding names.

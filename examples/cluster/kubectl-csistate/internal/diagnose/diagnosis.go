@@ -26,10 +26,8 @@ func diagnose(s *snapshot.Snapshot, o Options) *diagnosis {
 		index: newIndex(s), Options: o, found: map[identity]*Finding{}, skipped: map[snapshot.Kind]sets.Set[ID]{},
 	}
 	for id, check := range Checks {
-		for _, kind := range check.Needs {
-			if !s.Knows(kind) {
-				d.skip(id, kind)
-			}
+		for _, kind := range check.lacks(s) {
+			d.skip(id, kind)
 		}
 	}
 	// Causes come first, so that each check can look up what explains its finding.
@@ -80,7 +78,7 @@ func (d *diagnosis) skips() []Skip {
 // add keeps a finding and returns it. It returns nil if its check is skipped, or if it may be work in progress.
 func (d *diagnosis) add(began start, f Finding) *Finding {
 	check := Checks[f.ID]
-	if slices.ContainsFunc(check.Needs, func(kind snapshot.Kind) bool { return !d.Knows(kind) }) {
+	if len(check.lacks(d.Snapshot)) > 0 {
 		return nil
 	}
 	if known := d.found[f.identity()]; known != nil {

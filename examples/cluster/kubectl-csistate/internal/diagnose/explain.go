@@ -26,10 +26,18 @@ type Explanation struct {
 }
 
 // Explain explains a Pod, PVC, PV, VolumeAttachment or Node. That may be gone, if other objects still name it.
+// A Pod or a PVC without a namespace is searched for in all.
 func Explain(s *snapshot.Snapshot, o Options, target snapshot.Ref) (Explanation, error) {
 	e := &explainer{diagnosis: diagnose(s, o), findingsOn: map[snapshot.Ref][]Finding{}}
 	for _, f := range e.findings {
 		e.findingsOn[f.Object] = append(e.findingsOn[f.Object], *f)
+	}
+	if target.Namespace == "" && (target.Kind == snapshot.Pod || target.Kind == snapshot.PersistentVolumeClaim) {
+		var err error
+		target, err = e.findInAnyNamespace(target)
+		if err != nil {
+			return Explanation{}, err
+		}
 	}
 	chains := e.chains(target)
 	switch {

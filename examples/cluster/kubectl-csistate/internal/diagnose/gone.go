@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -10,11 +11,10 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-// Named returns each Pod and PVC that exists, or that another object names.
-func Named(s *snapshot.Snapshot) []snapshot.Ref {
-	x := newIndex(s)
-	named := sets.KeySet(s.Pods).Union(sets.KeySet(s.PVCs)).Union(sets.KeySet(x.podsOf))
-	for _, pv := range s.PVs {
+// findInAnyNamespace gives a Pod or a PVC the namespace in which it exists, or in which another object names it.
+func (x *index) findInAnyNamespace(target snapshot.Ref) (snapshot.Ref, error) {
+	named := sets.KeySet(x.Pods).Union(sets.KeySet(x.PVCs)).Union(sets.KeySet(x.podsOf))
+	for _, pv := range x.PVs {
 		named.Insert(pvcOf(pv))
 	}
 	for _, records := range x.records {
@@ -22,7 +22,20 @@ func Named(s *snapshot.Snapshot) []snapshot.Ref {
 			named.Insert(r.holders()...)
 		}
 	}
-	return slices.SortedFunc(maps.Keys(named), snapshot.Ref.Compare)
+	var namespaces []string
+	for ref := range named {
+		if ref.Kind == target.Kind && ref.Name == target.Name {
+			namespaces = append(namespaces, ref.Namespace)
+		}
+	}
+	slices.Sort(namespaces)
+	if len(namespaces) > 1 {
+		return target, fmt.Errorf("%v is in the namespaces %q: choose one with --namespace", target, namespaces)
+	}
+	if len(namespaces) == 1 {
+		target.Namespace = namespaces[0]
+	}
+	return target, nil
 }
 
 func (r *record) holders() (refs []snapshot.Ref) {

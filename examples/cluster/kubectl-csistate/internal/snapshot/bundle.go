@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"archive/tar"
-	"archive/zip"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +18,7 @@ func isDocument(name string) bool {
 		!slices.ContainsFunc(strings.Split(name, "/"), hidden)
 }
 
-func (d *dump) readBundled(name string, file io.Reader) error {
+func (d *dump) readMember(name string, file io.Reader) error {
 	if err := d.readFile(&reader{Snapshot: d.Snapshot, origin: originOf(name), bundled: true}, name, file); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
@@ -34,19 +33,20 @@ func (d *dump) countEntry() error {
 	return nil
 }
 
-func (d *dump) readZip(file io.ReaderAt, size int64) error {
-	archive, err := zip.NewReader(file, size)
-	if err != nil {
+// readBundle returns an error if read stores nothing.
+func (d *dump) readBundle(read func() error) error {
+	before := d.stored
+	if err := read(); err != nil || d.stored > before {
 		return err
 	}
-	return d.readTree(archive)
+	return errors.New("no .json, .yaml or .yml file in it has an object of a kind that is checked, " +
+		"and an archive in it is not opened")
 }
 
-// readTree refuses a tree that is too large before it reads any file.
-func (d *dump) readTree(tree fs.FS) error {
+// prepareTree counts the sizes of a tree's documents, and returns the function that reads them.
+func (d *dump) prepareTree(tree fs.FS) (read func() error, err error) {
 	var names []string
-	left := d.left
-	err := fs.WalkDir(tree, ".", func(name string, file fs.DirEntry, err error) error {
+	err = fs.WalkDir(tree, ".", func(name string, file fs.DirEntry, err error) error {
 		if err := errors.Join(err, d.countEntry()); err != nil || file.IsDir() {
 			return err
 		}
@@ -61,22 +61,23 @@ func (d *dump) readTree(tree fs.FS) error {
 			return nil
 		case err != nil:
 			return err
-		case info.Size() > left:
-			return fmt.Errorf("%s: %w", name, errDumpTooLarge)
 		}
-		left -= info.Size()
+		if err := d.countSize(info.Size()); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
 		names = append(names, name)
 		return nil
 	})
-	if err != nil {
-		return err
-	}
+	return func() error { return d.readBundle(func() error { return d.readTree(tree, names) }) }, err
+}
+
+func (d *dump) readTree(tree fs.FS, names []string) error {
 	for _, name := range names {
 		file, err := tree.Open(name)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(d.readBundled(name, file), file.Close()); err != nil {
+		if err := errors.Join(d.readMember(name, file), file.Close()); err != nil {
 			return err
 		}
 	}
@@ -107,7 +108,7 @@ func (d *dump) readTar(name string, file io.Reader) error {
 			return fmt.Errorf("%s: %w", name, errDumpTooLarge)
 		case header.Typeflag == tar.TypeDir:
 		case header.Typeflag == tar.TypeReg && isDocument(name):
-			if err := d.readBundled(name, archive); err != nil {
+			if err := d.readMember(name, archive); err != nil {
 				return err
 			}
 		default:

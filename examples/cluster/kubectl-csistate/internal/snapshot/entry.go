@@ -84,7 +84,9 @@ func (e entry) decode(list entry) (object, error) {
 		namespace: meta.Namespace,
 		manifest:  !r.noStatus && len(e["status"]) <= len("null") && meta.UID == "" && written.IsZero(),
 		store: func(s *Snapshot) {
-			s.saw(written)
+			if written.After(s.Newest) {
+				s.Newest = written
+			}
 			store(s)
 		},
 	}, nil
@@ -116,12 +118,4 @@ func trim(meta *metav1.ObjectMeta, r *resource) time.Time {
 		meta.Namespace = ""
 	}
 	return written
-}
-
-func (s *Snapshot) saw(times ...time.Time) {
-	for _, t := range times {
-		if t.After(s.Newest) {
-			s.Newest = t
-		}
-	}
 }

@@ -66,8 +66,5 @@ func decodeEvent(meta metav1.ObjectMeta, e entry) (func(*Snapshot), error) {
 		uid:     about.UID,
 		warning: e.text("type") == corev1.EventTypeWarning && !timeout,
 	}
-	return func(s *Snapshot) {
-		s.saw(notice.Time)
-		s.events[key] = later(s.events[key], notice)
-	}, err
+	return func(s *Snapshot) { s.events[key] = later(s.events[key], notice) }, err
 }

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -10,14 +11,26 @@ import (
 type origin struct {
 	resource  *resource // or nil
 	namespace string
+	// partial is true in a Velero backup, whose archive does not record its label selector or other filters.
+	partial bool
 }
+
+// veleroPath matches a resource, its API group, perhaps a version, the scope and the object's file.
+var veleroPath = regexp.MustCompile(
+	`(?:^|/)([a-z]+)(?:\.([\w.-]+))?/(?:v\d[\w-]*/)?(?:cluster|namespaces/[^/]+)/[^/]+\.json$`)
 
 // originOf knows these layouts:
 //
-//	namespaces/NAMESPACE/core/pods.yaml        must-gather
-//	namespaced/NAMESPACE/v1/pods.yaml          Rancher and Longhorn
-//	cluster-resources/pods/NAMESPACE.json      troubleshoot.sh
+//	namespaces/NAMESPACE/core/pods.yaml         must-gather
+//	namespaced/NAMESPACE/v1/pods.yaml           Rancher and Longhorn
+//	cluster-resources/pods/NAMESPACE.json       troubleshoot.sh
+//	resources/pods/namespaces/NAMESPACE/a.json  Velero
 func originOf(name string) (o origin) {
+	if match := veleroPath.FindStringSubmatch(name); match != nil {
+		if r := resourceCalled(match[1]); r != nil && r.group == match[2] {
+			return origin{resource: r, partial: true}
+		}
+	}
 	folders := strings.Split(path.Dir(name), "/")
 	stem, _, _ := strings.Cut(path.Base(name), ".")
 	for i := range len(folders) - 1 {

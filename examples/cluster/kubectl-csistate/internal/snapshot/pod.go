@@ -77,7 +77,6 @@ func decodePod(meta metav1.ObjectMeta, e entry) (func(*Snapshot), error) {
 		if s.keeps(pod.Namespace) {
 			s.Pods[pod.Ref()] = pod
 		}
-		s.saw(pod.Since)
 	}, err
 }
 

@@ -151,7 +151,13 @@ func (r *reader) cover(doc *document) {
 		doc.namespaces = sets.New(metav1.NamespaceAll)
 	}
 	for kind := range doc.kinds {
-		delete(r.Unknown, kind)
-		r.readIn[kind].Insert(doc.namespaces.UnsortedList()...)
+		switch {
+		case !r.origin.partial:
+			delete(r.Unknown, kind)
+			r.readIn[kind].Insert(doc.namespaces.UnsortedList()...)
+		case !r.Knows(kind):
+			r.Unknown[kind] = "a Velero backup may have only some"
+			r.partial.Insert(kind)
+		}
 	}
 }

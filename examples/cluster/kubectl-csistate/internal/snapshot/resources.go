@@ -85,24 +85,14 @@ func decodeNode(meta metav1.ObjectMeta, e entry) (func(*Snapshot), error) {
 		VolumesAttached: node.Status.VolumesAttached,
 		VolumesInUse:    node.Status.VolumesInUse,
 	}
-	return func(s *Snapshot) {
-		s.Nodes[node.Name] = node
-		for _, condition := range node.Status.Conditions {
-			s.saw(condition.LastHeartbeatTime.Time, condition.LastTransitionTime.Time)
-		}
-	}, err
+	return func(s *Snapshot) { s.Nodes[node.Name] = node }, err
 }
 
 func decodeAttachment(meta metav1.ObjectMeta, e entry) (func(*Snapshot), error) {
 	va := &storagev1.VolumeAttachment{ObjectMeta: meta}
 	err := cmp.Or(field(e, "spec", &va.Spec), field(e, "status", &va.Status))
 	va.Status.AttachmentMetadata = nil
-	return func(s *Snapshot) {
-		s.Attachments[va.Name] = va
-		if failure := cmp.Or(va.Status.DetachError, va.Status.AttachError); failure != nil {
-			s.saw(failure.Time.Time)
-		}
-	}, err
+	return func(s *Snapshot) { s.Attachments[va.Name] = va }, err
 }
 
 func decodePV(meta metav1.ObjectMeta, e entry) (func(*Snapshot), error) {
@@ -126,9 +116,6 @@ func decodePVC(meta metav1.ObjectMeta, e entry) (func(*Snapshot), error) {
 	return func(s *Snapshot) {
 		if s.keeps(pvc.Namespace) {
 			s.PVCs[RefTo(PersistentVolumeClaim, pvc)] = pvc
-		}
-		for _, condition := range pvc.Status.Conditions {
-			s.saw(condition.LastTransitionTime.Time, condition.LastProbeTime.Time)
 		}
 	}, err
 }

@@ -76,13 +76,16 @@ type Snapshot struct {
 	Classes        map[string]bool // the VolumeAttributesClasses
 	events         map[eventKey]Notice
 
-	// Unknown says for each kind that was not read why it was not. Such a kind is not empty.
+	// Unknown gives the reason for each kind that was not read, or only in part. Other objects of it may exist.
 	Unknown map[Kind]string
 	// Namespace, if it is set, is the only one whose Pods and PVCs are kept.
 	Namespace string
 	// readIn holds the namespaces in which each kind was read, or metav1.NamespaceAll.
 	readIn map[Kind]sets.Set[string]
-	// Newest is the latest time that any object shows.
+	// partial holds the kinds of which a Velero backup has given some objects.
+	partial sets.Set[Kind]
+	// Newest is the latest [LastWrite] of any object. The API server sets those times, whereas the times in a
+	// status or an Event come from a client's clock, which may be wrong.
 	Newest time.Time
 	// SkippedFiles counts the files of a directory or an archive that hold no Kubernetes object.
 	SkippedFiles int
@@ -105,6 +108,7 @@ func empty(namespace, why string) *Snapshot {
 		Unknown:        map[Kind]string{},
 		Namespace:      namespace,
 		readIn:         map[Kind]sets.Set[string]{},
+		partial:        sets.New[Kind](),
 	}
 	for _, r := range resources {
 		s.Unknown[r.kind] = why
@@ -115,6 +119,9 @@ func empty(namespace, why string) *Snapshot {
 
 // Knows reports whether a kind was read. If it has no namespaces, an object that the snapshot lacks does not exist.
 func (s *Snapshot) Knows(kind Kind) bool { return s.Unknown[kind] == "" }
+
+// HasSome reports whether at least some objects of a kind were read.
+func (s *Snapshot) HasSome(kind Kind) bool { return s.Knows(kind) || s.partial.Has(kind) }
 
 // KnowsIn reports whether an object that the snapshot lacks in a namespace does not exist.
 func (s *Snapshot) KnowsIn(kind Kind, namespace string) bool {
