@@ -33,7 +33,7 @@ func newObserver(d *sidecar.Driver) observer {
 }
 
 func (o observer) result(obj metav1.Object, result attach.Result, err error) {
-	if _, ok := obj.(*storagev1.VolumeAttachment); ok { // the others are unrecorded volumes
+	if _, ok := obj.(*storagev1.VolumeAttachment); ok { // the others are publishes that no VolumeAttachment records
 		o.givenUp.Add(float64(len(result.GivenUp)))
 	}
 	if preconditions.IsNotSent(err) {

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	embed     = flag.Bool("embed", false, "Do the work of both sidecars in this process, with their rights.")
+	embed     = flag.Bool("embed", false, "Do the work of both sidecars in this process, with their RBAC permissions.")
 	reconcile = flag.Duration("reconcile-sync", time.Minute, "With --embed, time between comparisons with the array.")
 )
 

@@ -46,13 +46,13 @@ func (p *plugin) ControllerPublishVolume(ctx context.Context, r *csi.ControllerP
 	return reply, status.Error(codes.Code(claims.Code(err)), fmt.Sprint(err))
 }
 
-// checkFree refuses a publish of a volume that the array has on another machine. The ledger does not know of a
-// publish that a restore of etcd has erased, and it keeps other calls from coming between this check and the publish.
+// checkFree refuses a publish of a volume that the array has on another machine. A restore of etcd can erase
+// a publish from the ledger. The ledger still keeps other calls from running between this check and the publish.
 func (p *plugin) checkFree(ctx context.Context, call backend.Call) error {
 	call.Op = backend.Get
 	volumes, err := p.do(ctx, call)
 	if on := volumes[call.Volume].NodeIDs; err == nil && len(on) > 0 && !slices.Contains(on, call.NodeID) {
-		return status.Errorf(codes.FailedPrecondition, "the array has it on %q", on)
+		return status.Errorf(codes.FailedPrecondition, "the volume is published to %q", on)
 	}
 	return err
 }

@@ -54,7 +54,7 @@ type registrar struct {
 	server           *grpc.Server
 }
 
-// offer makes the socket anew, which the kubelet takes for a new plugin.
+// offer recreates the registration socket, which the kubelet treats as a new plugin.
 func (r *registrar) offer(ctx context.Context) error {
 	r.withdraw()
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", r.socket)

@@ -63,9 +63,9 @@ func TestThePluginRepairsOnlyWhatIsSafe(t *testing.T) {
 	assert.Equal(t, 0, plan.code)
 	assert.Equal(t, "CSINode recreated: Replace it with one that its Node owns. "+
 		"Then restart the node plugin of disk.example.com on that node, to register again.\n"+
-		"PersistentVolume edited: Remove the attacher's finalizer, so that its deletion goes on.\n"+
-		"PersistentVolume named: Remove the attacher's finalizer, so that its deletion goes on.\n"+
-		"PersistentVolume unused: Remove the attacher's finalizer, so that its deletion goes on.\n", plan.stdout)
+		"PersistentVolume edited: Remove the attacher's finalizer, so that its deletion can finish.\n"+
+		"PersistentVolume named: Remove the attacher's finalizer, so that its deletion can finish.\n"+
+		"PersistentVolume unused: Remove the attacher's finalizer, so that its deletion can finish.\n", plan.stdout)
 	assert.Equal(t, plan, c.run("", "repair", "--dry-run=client", "--yes"))
 	assert.Equal(t, plan, c.run("", "repair", "--dry-run=server", "--yes"))
 	assert.Equal(t, 1, c.run("n\n", "repair").code)

@@ -12,8 +12,8 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-// secondLook is the longest wait before a finding of unknown age is confirmed.
-const secondLook = 10 * time.Second
+// confirmAfter is the longest wait before a finding of unknown age is confirmed.
+const confirmAfter = 10 * time.Second
 
 type checkOptions struct {
 	*options
@@ -27,7 +27,7 @@ func checkCommand(shared *options) *cobra.Command {
 		Use:   "check",
 		Short: "List what is wrong with CSI volumes, one cause at a time",
 		Long: "List what is wrong with CSI volumes, in all namespaces unless --namespace names one.\n" +
-			"It only lists objects. It exits with 0 if it finds nothing, 1 if it does, and 2 if it could not look.",
+			"It only lists objects. It exits with 0 if it finds nothing, 1 if it does, and 2 if it could not check.",
 		Example: "  kubectl csistate check\n" +
 			"  kubectl csistate check --node=worker-1 --older-than=30s -o json\n" +
 			"  kubectl csistate check -f must-gather.tar.gz",
@@ -43,9 +43,9 @@ func checkCommand(shared *options) *cobra.Command {
 }
 
 func (o *checkOptions) check(ctx context.Context) error {
-	report, err := o.look(ctx, nil)
+	report, err := o.runChecks(ctx, nil)
 	if err == nil && !o.hasDump() && report.Unconfirmed() {
-		report, err = o.lookAgain(ctx, report)
+		report, err = o.confirmFindings(ctx, report)
 	}
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (o *checkOptions) check(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case report.Blind:
+	case report.NothingChecked:
 		return errors.New("nothing could be checked")
 	case len(report.Findings) > 0:
 		return errFaults
@@ -62,7 +62,7 @@ func (o *checkOptions) check(ctx context.Context) error {
 	return nil
 }
 
-func (o *checkOptions) look(ctx context.Context, earlier *diagnose.Report) (diagnose.Report, error) {
+func (o *checkOptions) runChecks(ctx context.Context, earlier *diagnose.Report) (diagnose.Report, error) {
 	namespace := *o.kube.Namespace
 	if o.allNamespaces {
 		namespace = ""
@@ -80,14 +80,14 @@ func (o *checkOptions) look(ctx context.Context, earlier *diagnose.Report) (diag
 	return diagnose.Run(s, opts)
 }
 
-// lookAgain drops what has passed meanwhile. That includes what only seemed wrong because two kinds were
-// listed at different moments.
-func (o *checkOptions) lookAgain(ctx context.Context, first diagnose.Report) (diagnose.Report, error) {
-	wait := min(o.olderThan, secondLook)
-	o.progress("Looking again in %v, to rule out work in progress", wait)
+// confirmFindings checks again, and drops what has been resolved meanwhile. That includes what only seemed
+// wrong because two kinds were listed at different moments.
+func (o *checkOptions) confirmFindings(ctx context.Context, first diagnose.Report) (diagnose.Report, error) {
+	wait := min(o.olderThan, confirmAfter)
+	o.progress("Checking again in %v, to rule out work in progress", wait)
 	select {
 	case <-time.After(wait):
 	case <-ctx.Done():
 	}
-	return o.look(ctx, &first)
+	return o.runChecks(ctx, &first)
 }

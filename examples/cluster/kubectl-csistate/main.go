@@ -20,7 +20,7 @@ import (
 // The exit codes, besides 0.
 const (
 	exitFaults = 1 // something is wrong, or was left unrepaired
-	exitError  = 2 // it could not look
+	exitError  = 2 // it could not check
 )
 
 // version is set by make dist.

@@ -28,9 +28,9 @@ func repairCommand(shared *options) *cobra.Command {
 	o := &repairOptions{options: shared}
 	cmd := &cobra.Command{
 		Use:   "repair [KIND/NAME...]",
-		Short: "Make the repairs that are safe from the API alone",
-		Long: "Replace each CSINode that an earlier Node owns, and release each PV that nothing uses,\n" +
-			"or only those named.\n" +
+		Short: "Make the repairs that need no access to the storage system",
+		Long: "Replace each CSINode that an earlier Node owns, and remove the attacher's finalizer from each\n" +
+			"deleted PV that nothing uses. With arguments, repair only those objects.\n" +
 			"It shows the plan and asks. An object that changes meanwhile is left alone.\n" +
 			"It exits with 0 if all of the plan was done, 1 if not, and 2 if it could not make a plan.",
 		Example: "  kubectl csistate repair --dry-run\n" +
@@ -50,7 +50,7 @@ func repairCommand(shared *options) *cobra.Command {
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask.")
 	cmd.Flags().BoolVar(&o.BackendDetached, "backend-detached", false,
-		"State that the storage system has detached each named VolumeAttachment, so that its finalizer may go.")
+		"State that the storage system has detached each named VolumeAttachment, so its finalizer can be removed.")
 	return cmd
 }
 

@@ -16,7 +16,7 @@ func reportText(r diagnose.Report) (lines []string) {
 		details := findingText(g.Finding)
 		lines = append(lines, fmt.Sprintf("%s %s: %v", g.Severity, g.ID, g.Object), details[0])
 		if len(g.Objects) > 1 {
-			lines = append(lines, "  Count: "+census(g.Objects))
+			lines = append(lines, "  Count: "+countByKind(g.Objects))
 		}
 		if len(g.Pods) > 1 || len(g.Pods) == 1 && g.Pods[0] != g.Object {
 			lines = append(lines, "  Pods:  "+diagnose.FirstOf(g.Pods))
@@ -27,9 +27,9 @@ func reportText(r diagnose.Report) (lines []string) {
 	case len(r.Causes) > 0:
 		errors, warnings := counted(count[diagnose.Error], "error"), counted(count[diagnose.Warning], "warning")
 		lines = append(lines, errors+", "+warnings+".")
-	case r.Blind:
+	case r.NothingChecked:
 	case r.InProgress > 0:
-		lines = append(lines, "Nothing has been stuck for long enough to tell.")
+		lines = append(lines, "Nothing has been stuck for longer than --older-than.")
 	case len(r.Skipped) > 0:
 		lines = append(lines, "The checks that ran found nothing wrong.")
 	default:
@@ -48,8 +48,8 @@ func reportText(r diagnose.Report) (lines []string) {
 	return append(lines, skippedText(r.Skipped)...)
 }
 
-// census counts objects by kind. They are sorted.
-func census(objects []snapshot.Ref) string {
+// countByKind counts objects by kind. They are sorted.
+func countByKind(objects []snapshot.Ref) string {
 	var counts []string
 	for len(objects) > 0 {
 		kind, n := objects[0].Kind, 1

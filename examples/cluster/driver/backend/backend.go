@@ -33,14 +33,14 @@ type Call struct {
 	Sent, Deadline      time.Time
 }
 
-// A Volume is the truth about one volume.
+// A Volume is the array's state of one volume.
 type Volume struct {
 	NodeIDs    []string
 	Size       int64
 	Parameters map[string]string
 }
 
-// A Hook decides what becomes of a call: it may wait, call apply, and return any error.
+// A Hook intercepts a call: it may wait, call apply, and return any error.
 type Hook func(call Call, apply func()) error
 
 // An Array holds volumes. The zero value is ready.
@@ -85,7 +85,7 @@ func (a *Array) Volumes() map[string]Volume {
 }
 
 // Do runs a call and returns the volumes that it concerns. As CSI asks, a volume takes one
-// operation at a time, and one that the caller has given up on still counts.
+// operation at a time, and one whose caller has timed out still counts.
 func (a *Array) Do(call Call) (map[string]Volume, error) {
 	if call.Op == List {
 		return a.Volumes(), nil

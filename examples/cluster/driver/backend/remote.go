@@ -28,7 +28,7 @@ func (a *Array) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	volumes, err := a.Do(call)
 	answer := reply{Volumes: volumes, Code: status.Code(err), Message: status.Convert(err).Message()}
-	_ = json.NewEncoder(w).Encode(answer) // the caller may have left
+	_ = json.NewEncoder(w).Encode(answer) // the caller may have disconnected
 }
 
 // Remote returns a function that makes calls to the array on a unix socket.
@@ -54,7 +54,7 @@ func Remote(socket string) func(context.Context, Call) (map[string]Volume, error
 			err = json.NewDecoder(response.Body).Decode(&answer)
 			_ = response.Body.Close()
 		}
-		if err != nil { // the array may be working on it all the same
+		if err != nil { // the array may still be running the call
 			return nil, status.Error(codes.Unavailable, err.Error())
 		}
 		return answer.Volumes, status.Error(answer.Code, answer.Message)

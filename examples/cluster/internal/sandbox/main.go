@@ -6,7 +6,7 @@
 //
 // The program is root in namespaces of its own. Outside them it is the caller, or nobody if the caller is root.
 // It can write only to the folder and to an empty /run, /var/lib and /var/log. Its network is a loopback
-// device, which also has the address 192.0.2.1. If any of that is not to be had, the program does not start.
+// device, which also has the address 192.0.2.1. If any of that is unavailable, the program does not start.
 //
 // On SIGTERM, sandbox kills all that is inside and waits until it has gone.
 package main

@@ -44,7 +44,7 @@ func addFeatureFlags(own Gates) features {
 	return features{gates: gates, enabled: enabled, logging: logging}
 }
 
-// apply sets up logging, and logs a line for each gate that is turned off in vain.
+// apply sets up logging, and logs a line for each gate that was set to false but cannot be turned off.
 func (f features) apply() error {
 	logs.InitLogs()
 	if err := logsapi.ValidateAndApply(f.logging, f.enabled); err != nil {

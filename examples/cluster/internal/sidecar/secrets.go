@@ -36,7 +36,7 @@ func (s quietSecrets) Get(ctx context.Context, name string, options metav1.GetOp
 }
 
 // strip takes a request's secrets out of the driver's error, which may quote a command line, and keeps its code.
-// It leaves a value such as "1" or "yes", which the text may well have by chance.
+// It leaves a short value such as "1" or "yes", which the text may contain by chance.
 func strip(err error, secrets map[string]string) error {
 	const shortest = 4
 	longestFirst := func(a, b string) int { return len(b) - len(a) } // one may begin with another

@@ -84,7 +84,7 @@ func (d *diagnosis) nodeGone(a *attachment) {
 		shared:    goneNode(a.node),
 	}
 	if a.DeletionTimestamp != nil {
-		f.Cause += " Its detach has not ended" + lastError(a.Status.DetachError)
+		f.Cause += " Its detach has not finished" + lastError(a.Status.DetachError)
 		f.Component = controllerPlugin
 		f.Next = "Have the storage system detach the volume."
 		d.adviseTheRepair(&f, a)
@@ -106,7 +106,7 @@ func (d *diagnosis) checkNode(a *attachment) {
 			Cause:     fmt.Sprintf("The driver %s is not registered on CSINode %s.", a.Driver, a.node),
 			Component: nodePlugin,
 			Next:      restartTheNodePlugin,
-			behind:    d.nodeFault(a.node, a.Driver),
+			causedBy:  d.nodeFault(a.node, a.Driver),
 		})
 	case recorded != "" && recorded != a.nodeID:
 		cause := fmt.Sprintf("It was published to the node ID %q, but Node %s is now %q.", recorded, a.node, a.nodeID)
@@ -117,7 +117,7 @@ func (d *diagnosis) checkNode(a *attachment) {
 			Component: operator,
 			Next: "If a driver upgrade renamed the machine, leave it. If the machine was replaced, " +
 				"detach the volume from the old one in the storage system, and move the Pod.",
-			shared: sharing{
+			shared: sharedCause{
 				subject: subject{nodeRef(a.node), "node ID " + a.Driver},
 				cause:   fmt.Sprintf("Volumes were published to another node ID than %q, which it has now.", a.nodeID),
 				next: "If a driver upgrade renamed the machine, leave them. If the machine was replaced, " +

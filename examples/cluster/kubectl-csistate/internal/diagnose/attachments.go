@@ -15,7 +15,7 @@ import (
 const checkTheSidecar = "Check that the %s of %s runs, holds its Lease and reaches the driver."
 
 func (d *diagnosis) checkAttachments() {
-	// An attacher that has given a newer VolumeAttachment its finalizer gives it to each.
+	// If an attacher has put its finalizer on a newer VolumeAttachment, the older ones should have it too.
 	lastProtected := map[string]time.Time{}
 	for _, a := range d.attachments {
 		if a.hasFinalizer() {
@@ -40,7 +40,7 @@ func (d *diagnosis) checkAttachments() {
 	}
 }
 
-// attachmentFault returns the finding that keeps an attachment from getting on, or nil. So it does for nil.
+// attachmentFault returns the finding that blocks an attachment, or nil. The attachment may be nil.
 func (d *diagnosis) attachmentFault(a *attachment) *Finding {
 	if a == nil {
 		return nil
@@ -66,17 +66,17 @@ func (a *attachment) blameTheAttacher(f *Finding, failure *storagev1.VolumeError
 	f.blame(a.Driver, failure.Message, a.pvName, a.Handle, a.nodeID, a.node)
 }
 
-// checkAttach takes the finding on its node's attach limit, or nil.
+// checkAttach reports an attach that has not succeeded. limit is the finding on its node's attach limit, or nil.
 func (d *diagnosis) checkAttach(a *attachment, limit *Finding) {
 	f := Finding{ID: AttachmentUncertain, Object: a.ref()}
 	f.Cause = fmt.Sprintf("The attach of %s to Node %s may or may not have happened", a.volumeName(), a.node)
 	if a.state() == attach.NotStarted {
 		f.ID = AttachmentNotStarted
-		f.Cause = fmt.Sprintf("The attach of %s to Node %s has not begun", a.volumeName(), a.node)
+		f.Cause = fmt.Sprintf("The attach of %s to Node %s has not started", a.volumeName(), a.node)
 	}
 	failure := cmp.Or(a.Status.AttachError, a.Status.DetachError)
 	a.blameTheAttacher(&f, failure)
-	f.behind = cmp.Or(
+	f.causedBy = cmp.Or(
 		d.find(a.ref(), "", AttachmentNodeGone, AttachmentPVGone, AttachmentUnregistered),
 		d.find(pvRef(a.pvName), "", PVTerminating),
 		limit)
@@ -94,27 +94,27 @@ func (d *diagnosis) checkAttach(a *attachment, limit *Finding) {
 func (d *diagnosis) checkDetach(a *attachment) {
 	f := Finding{ID: AttachmentTerminating, Object: a.ref()}
 	if a.state() == attach.Detached {
-		f.Cause = fmt.Sprintf("Its attacher is done, but the finalizers %q keep it and block a new attach.",
+		f.Cause = fmt.Sprintf("It is detached, but the finalizers %q block its deletion, and so a new attach.",
 			a.Finalizers)
 		f.Component = finalizerOwner
 		f.Next = seeTheFinalizer
 		f.shared = idleFinalizer(strings.Join(a.Finalizers, ","))
 	} else {
-		f.Cause = fmt.Sprintf("The detach of %s from Node %s has not ended", a.volumeName(), a.node)
+		f.Cause = fmt.Sprintf("The detach of %s from Node %s has not finished", a.volumeName(), a.node)
 		a.blameTheAttacher(&f, a.Status.DetachError)
 		d.adviseTheRepair(&f, a)
-		f.behind = d.find(a.ref(), "", AttachmentNodeGone, AttachmentPVGone)
+		f.causedBy = d.find(a.ref(), "", AttachmentNodeGone, AttachmentPVGone)
 	}
 	d.add(since(snapshot.LastRequest(a)), f)
 }
 
 func (d *diagnosis) adviseTheRepair(f *Finding, a *attachment) {
-	f.Next += " Only if the storage system shows " + a.inBackend() + " as detached:"
+	f.Next += " Only if the storage system shows " + a.backendName() + " as detached:"
 	f.Command = d.repairCommand(a.ref(), "--backend-detached")
 }
 
-// inBackend names the attachment as the storage system knows it.
-func (a *attachment) inBackend() string {
+// backendName names the attachment as the storage system knows it.
+func (a *attachment) backendName() string {
 	volume, node := "the volume", "that node"
 	if a.Handle != "" {
 		volume = fmt.Sprintf("%q", a.Handle)
@@ -141,7 +141,7 @@ func Detached(s *snapshot.Snapshot, names ...string) (statements []string) {
 	x := newIndex(s)
 	for _, name := range names {
 		a := x.attachments[name]
-		statement := "You state that the storage system has detached " + a.inBackend() + "."
+		statement := "You state that the storage system has detached " + a.backendName() + "."
 		if x.inUse.Has(a.place) {
 			statement += " Node " + a.node + " still has that volume in use."
 		}

@@ -13,23 +13,23 @@ import (
 )
 
 const (
-	checkTheManager = "Check that kube-controller-manager runs, and read its log; a restart makes it list again."
+	checkTheManager = "Check that kube-controller-manager runs, and read its log; a restart rebuilds its caches."
 	fixTheError     = "Fix what the error names; the call is retried."
 )
 
 // idleManager is shared by all that waits for one of kube-controller-manager's controllers.
-var idleManager = sharing{
+var idleManager = sharedCause{
 	subject: subject{object: componentRef("kube-controller-manager")},
-	cause:   "Objects wait for its volume controllers, which do nothing for them.",
+	cause:   "Its volume controllers have not acted on objects that wait for them.",
 	next:    checkTheManager,
 }
 
 // idleController is shared by all that waits for one of a driver's sidecars, and shows no error.
-func idleController(driver string) sharing {
+func idleController(driver string) sharedCause {
 	if driver == "" {
-		return sharing{}
+		return sharedCause{}
 	}
-	return sharing{
+	return sharedCause{
 		subject: subject{driverRef(driver), "idle"},
 		cause:   "Objects wait for the driver's controller, which has recorded neither a result nor an error.",
 		next: "Check that the driver's controller Pod runs, and that each sidecar " +
@@ -38,8 +38,8 @@ func idleController(driver string) sharing {
 }
 
 // lostPV is shared by all that names a PV that does not exist.
-func lostPV(name string) sharing {
-	return sharing{
+func lostPV(name string) sharedCause {
+	return sharedCause{
 		subject: subject{object: pvRef(name)},
 		cause:   "It does not exist, but a PVC or a VolumeAttachment still names it.",
 		next:    "Create it again, with the same name and volume handle.",
@@ -47,13 +47,13 @@ func lostPV(name string) sharing {
 }
 
 // goneNode is shared by all that is left on a node whose Node does not exist.
-func goneNode(node string) sharing {
-	return sharing{
+func goneNode(node string) sharedCause {
+	return sharedCause{
 		subject: subject{nodeRef(node), "gone"},
 		cause:   "It does not exist, but volumes or Pods are still on it.",
 		next: "If its machine is shut down, delete by force any Pod that is left on it. If a detach then fails, " +
 			"have the storage system detach the volume; kubectl csistate explain shows each one, " +
-			"and the command that ends its detach.",
+			"and the command that removes its finalizer.",
 	}
 }
 
@@ -81,8 +81,8 @@ func pattern(message string, names ...string) string {
 
 func componentRef(name string) snapshot.Ref { return snapshot.Ref{Kind: "Component", Name: name} }
 
-// blame files a finding under the Secret that its error names, or else with the like errors of a driver. Without
-// a driver, those are its component's.
+// blame groups a finding under the Secret that its error names, or else with similar errors of the same driver.
+// Without a driver, it is grouped with those of its component.
 func (f *Finding) blame(driver, message string, names ...string) {
 	if match := secretError.FindStringSubmatch(message); match != nil {
 		secret := snapshot.Ref{Kind: "Secret", Namespace: f.Object.Namespace, Name: match[1]}
@@ -90,17 +90,17 @@ func (f *Finding) blame(driver, message string, names ...string) {
 			secret.Namespace = cmp.Or(where[1], where[2])
 		}
 		f.Component = operator
-		f.Next = fmt.Sprintf("Create the %v, or grant the right to read it; that is retried.", secret)
-		f.shared = sharing{subject{object: secret}, fmt.Sprintf("It cannot be read: %q.", match[0]), f.Next}
+		f.Next = fmt.Sprintf("Create the %v, or grant the right to read it; the read is retried.", secret)
+		f.shared = sharedCause{subject{object: secret}, fmt.Sprintf("It cannot be read: %q.", match[0]), f.Next}
 		return
 	}
 	source := driverRef(driver)
 	if driver == "" {
 		source = componentRef(f.Component)
 	}
-	f.shared = sharing{
+	f.shared = sharedCause{
 		subject: subject{source, f.Component + pattern(message, names...)},
-		cause:   fmt.Sprintf("Several objects have the same error. That of %v is %q.", f.Object, message),
+		cause:   fmt.Sprintf("Several objects have the same error. For %v it is %q.", f.Object, message),
 		next:    f.Next,
 	}
 }
@@ -156,8 +156,8 @@ func firstPods(pods []*snapshot.Workload) []snapshot.Ref {
 	return podsNamed(pods[:min(len(pods), few)])
 }
 
-// naming names some Pods in a sentence.
-func naming(pods []*snapshot.Workload) string {
+// describePods names some Pods in a sentence.
+func describePods(pods []*snapshot.Workload) string {
 	return "Pod" + when(len(pods) > 1, "s") + " " + list(firstPods(pods), len(pods))
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-// checkWaitingPods gives each Pod that waits for a volume to the finding on the first link that is wrong.
-// If no link has one, the Pod gets a finding that says where its chain stops.
+// checkWaitingPods adds each Pod that waits for a volume to the first finding on its PVC, PV, Node or attachment.
+// If there is none, the Pod gets a finding of its own, which names the object that is not ready.
 func (d *diagnosis) checkWaitingPods() {
 	for _, pod := range d.pods {
 		if !pod.Waiting || pod.DeletionTimestamp != nil {
@@ -94,7 +94,7 @@ func (x *index) absence(ref snapshot.Ref) string {
 func (d *diagnosis) unattached(pv *corev1.PersistentVolume, node string, object snapshot.Ref) Finding {
 	waits := fmt.Sprintf("It waits on Node %s for %v", node, pvRef(pv.Name))
 	if object.Kind != snapshot.Pod {
-		waits = fmt.Sprintf("A Pod that is unknown wants it on Node %s, whose volumesInUse has the volume", node)
+		waits = fmt.Sprintf("Node %s has it in volumesInUse, for a Pod that could not be read", node)
 	}
 	f := Finding{
 		ID:        AttachmentMissing,
@@ -107,30 +107,31 @@ func (d *diagnosis) unattached(pv *corev1.PersistentVolume, node string, object 
 		about:     pv.Name + " " + node,
 		shared:    idleManager,
 	}
-	holder := d.holderOf(pv)
+	holder := d.blockingAttachment(pv)
 	if holder == nil {
 		return f
 	}
 	users := d.demandAt(holder.place).pods
 	f.ID = VolumeHeldElsewhere
 	f.Cause = fmt.Sprintf("%s, which is still on Node %s%s.", waits, holder.node,
-		when(len(users) > 0, " for the "+naming(users)))
+		when(len(users) > 0, " for the "+describePods(users)))
 	f.Pods = firstPods(users)
-	f.behind = cmp.Or(d.attachmentFault(holder), d.unmountFault(holder.place))
+	f.causedBy = cmp.Or(d.attachmentFault(holder), d.unmountFault(holder.place))
 	switch {
 	case holder.DeletionTimestamp != nil:
 		f.Component = externalAttacher
-		f.Next = fmt.Sprintf("Look at %v, whose detach has not ended.", holder.ref())
+		f.Next = fmt.Sprintf("Its detach there has not finished. See why with kubectl csistate explain %s.",
+			argument(holder.ref()))
 		f.shared = idleController(holder.Driver)
 	case d.inUse.Has(holder.place) && d.mayBeDead(d.Nodes[holder.node]):
 		d.adviseTheTaint(&f, holder.node)
-		f.shared = sharing{}
+		f.shared = sharedCause{}
 	case d.inUse.Has(holder.place), len(users) > 0:
 		f.Component = pvcOwner
-		f.Next = "The volume allows one node: stop the Pod that has it, or run both Pods on one node."
+		f.Next = "The volume allows one node: stop the Pod that uses it, or run both Pods on one node."
 		cause := fmt.Sprintf("It is on Node %s%s, and Pods on other nodes wait for it.", holder.node,
-			when(len(users) > 0, " for the "+naming(users)))
-		f.shared = sharing{subject{object: pvRef(pv.Name)}, cause, f.Next}
+			when(len(users) > 0, " for the "+describePods(users)))
+		f.shared = sharedCause{subject{object: pvRef(pv.Name)}, cause, f.Next}
 	}
 	return f
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-const checkTheLeader = "Check that a replica of %s is the leader, and read its log for a failing unpublish."
+const checkTheLeader = "Check that a replica of %s is the leader, and read its log for a failed detach."
 
-// fenceKind is the holder of a fence, which needs no release and expires by itself.
+// fenceKind is the holder of a claim that only blocks attaches while an unpublish may be running. It expires by itself.
 const fenceKind = "ControllerUnpublishVolume"
 
 // A record is a ConfigMap that has claims.
@@ -61,7 +61,8 @@ func (d *diagnosis) checkRecord(r *record, requested time.Time) {
 			Object:    r.ref(),
 			Cause:     fmt.Sprintf("Its volume can be neither attached nor released, because of the error %q.", r.err),
 			Component: operator,
-			Next:      "After a rollback, roll forward. Otherwise check the storage system, then correct or delete it.",
+			Next: "If a newer release of the driver wrote it, upgrade the driver again. " +
+				"Otherwise check the storage system, then correct or delete this ConfigMap.",
 		})
 	}
 	for _, c := range r.Claims {
@@ -73,7 +74,7 @@ func (d *diagnosis) checkRecord(r *record, requested time.Time) {
 			continue
 		}
 		began := after(snapshot.LastWrite(r.configMap))
-		if d.attachmentsOfVolume[r.volume] != nil { // each retry writes the record, so this is the better clock
+		if d.attachmentsOfVolume[r.volume] != nil { // each retry writes the record, so that time is always recent
 			began = after(requested)
 		}
 		d.add(began, Finding{
@@ -86,7 +87,7 @@ func (d *diagnosis) checkRecord(r *record, requested time.Time) {
 			Driver:    r.volume.Driver,
 			Node:      c.Node,
 			about:     fmt.Sprint(c.Holder, c.NodeID, c.Release),
-			behind:    d.attachmentFault(d.attachmentAt[place{r.volume, c.Node}]),
+			causedBy:  d.attachmentFault(d.attachmentAt[place{r.volume, c.Node}]),
 			shared:    idleLedger(r.volume.Driver),
 		})
 	}
@@ -137,17 +138,17 @@ func (d *diagnosis) checkHolder(r *record, c claims.Claim) {
 	}
 	if d.inUse.Has(place{r.volume, c.Node}) {
 		f.Component = kubelet
-		f.shared = sharing{}
-		f.behind = d.unmountFault(place{r.volume, c.Node})
+		f.shared = sharedCause{}
+		f.causedBy = d.unmountFault(place{r.volume, c.Node})
 		f.Next = fmt.Sprintf("Node %s has the volume in use, so the claim stays until it is unmounted there.", c.Node)
 	}
 	d.add(began, f)
 }
 
-func idleLedger(driver string) sharing {
-	return sharing{
+func idleLedger(driver string) sharedCause {
+	return sharedCause{
 		subject: subject{driverRef(driver), "ledger"},
-		cause:   "Its ledger does not release claims.",
+		cause:   "The driver does not release the claims in its ledger.",
 		next:    fmt.Sprintf(checkTheLeader, driver),
 	}
 }

@@ -54,7 +54,7 @@ func (o Options) taintCommands(node string) (add, remove string) {
 		o.kubectl("taint", "node", node, corev1.TaintNodeOutOfService+"-")
 }
 
-// finalizerCommand adds a finalizer. A strategic merge keeps the others, and the UID keeps it from a successor.
+// finalizerCommand adds a finalizer. A strategic merge keeps the others, and the UID excludes a recreated object.
 func (o Options) finalizerCommand(ref snapshot.Ref, uid types.UID, finalizer string) string {
 	patch := fmt.Sprintf(`{"metadata":{"uid":%q,"finalizers":[%q]}}`, uid, finalizer)
 	return o.kubectl("patch", argument(ref), "--patch", patch)

@@ -49,7 +49,7 @@ func (d *diagnosis) checkCSINodes() {
 					"when it next starts or registers a driver. " +
 					"Under an older one it outlives its Node, and passes its node IDs on to the next.",
 				Component: kubelet,
-				Next:      "Delete it and restart the kubelet, which creates it anew and registers each driver.",
+				Next:      "Delete it and restart the kubelet, which creates it again and registers each driver.",
 			})
 		case node != nil && !csinode.OwnedBy(csiNode, node):
 			d.add(since(snapshot.LastRequest(csiNode), node.CreationTimestamp.Time), d.staleOwner(csiNode))
@@ -93,7 +93,7 @@ func (d *diagnosis) staleOwner(csiNode *storagev1.CSINode) Finding {
 		Repairable: true,
 	}
 	if csiNode.DeletionTimestamp != nil {
-		f.Next = fmt.Sprintf("It is being deleted: see why the finalizers %q are still on it.", csiNode.Finalizers)
+		f.Next = fmt.Sprintf("It is being deleted: check the owners of its finalizers %q.", csiNode.Finalizers)
 		f.Command = ""
 		f.Repairable = false
 	}

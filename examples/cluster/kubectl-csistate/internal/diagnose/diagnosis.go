@@ -36,7 +36,7 @@ func diagnose(s *snapshot.Snapshot, o Options) *diagnosis {
 	d.checkDrivers()
 	d.checkTerminatingPods()
 	d.checkPVCs()
-	d.checkClaimedPVs()
+	d.checkBoundPVs()
 	d.checkMounts()
 	d.checkAttachments()
 	d.checkNodeLists()

@@ -46,7 +46,7 @@ func (d *diagnosis) driverMissing(driver string) {
 	})
 }
 
-// A need is what wants a driver on a node.
+// A need is the Pods that need a driver on a node, and since when a Pod or a VolumeAttachment has needed it.
 type need struct {
 	pods  []*snapshot.Workload
 	first time.Time
@@ -100,8 +100,8 @@ func (d *diagnosis) unregistered(at registration, n *need) {
 		Driver:    at.driver,
 		Pods:      podsNamed(n.pods),
 		about:     at.driver,
-		behind:    cmp.Or(d.find(driverRef(at.driver), "", DriverMissing), d.nodeFault(at.node)),
-		shared: sharing{
+		causedBy:  cmp.Or(d.find(driverRef(at.driver), "", DriverMissing), d.nodeFault(at.node)),
+		shared: sharedCause{
 			subject: subject{driverRef(at.driver), "unregistered"},
 			cause:   "It is not registered on several nodes that need it, so its volumes cannot be mounted there.",
 			next:    "Check that the DaemonSet of its node plugin has a Pod that runs on each of them.",
@@ -110,7 +110,7 @@ func (d *diagnosis) unregistered(at registration, n *need) {
 	d.add(after(n.first, d.registrationChanged(at.node)), f)
 }
 
-// checkNodeIDs finds the nodes that a driver takes for one machine.
+// checkNodeIDs finds the Nodes on which a driver has the same node ID.
 func (d *diagnosis) checkNodeIDs() {
 	type machine struct{ driver, nodeID string }
 	nodes := map[machine][]string{}
@@ -139,7 +139,7 @@ func (d *diagnosis) checkNodeIDs() {
 				Next:      next,
 				Driver:    m.driver,
 				about:     m.driver,
-				shared:    sharing{subject{driverRef(m.driver), "node ID " + m.nodeID}, cause, next},
+				shared:    sharedCause{subject{driverRef(m.driver), "node ID " + m.nodeID}, cause, next},
 			})
 		}
 	}

@@ -10,10 +10,10 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-// A sharing is a cause that has no finding of its own, such as a driver's controller or a Secret.
-type sharing struct {
+// A sharedCause is a cause that has no finding of its own, such as a driver's controller or a Secret.
+type sharedCause struct {
 	subject
-	// cause and next speak for all the findings that have it, if there are several.
+	// cause and next replace those of the findings that share it, if there are several.
 	cause, next string
 }
 
@@ -30,8 +30,8 @@ func group(findings []*Finding) []Group {
 	members := map[identity][]*Finding{}
 	for _, f := range findings {
 		root := f
-		for root.behind != nil {
-			root = root.behind
+		for root.causedBy != nil {
+			root = root.causedBy
 		}
 		key := root.identity()
 		if root.shared.cause != "" {
@@ -58,10 +58,10 @@ func group(findings []*Finding) []Group {
 
 // summarize takes one group's findings, errors first.
 func summarize(members []*Finding) Group {
-	roots := slices.DeleteFunc(slices.Clone(members), func(f *Finding) bool { return f.behind != nil })
+	roots := slices.DeleteFunc(slices.Clone(members), func(f *Finding) bool { return f.causedBy != nil })
 	g := Group{Finding: *roots[0]}
 	if len(roots) > 1 {
-		g.Finding = speakFor(roots)
+		g.Finding = commonFinding(roots)
 	}
 	g.Severity = members[0].Severity
 	objects, pods := sets.New[snapshot.Ref](), sets.New[snapshot.Ref]()
@@ -74,8 +74,8 @@ func summarize(members []*Finding) Group {
 	return g
 }
 
-// speakFor returns the finding of what several have in common. It has the commonest ID, and the earliest start.
-func speakFor(roots []*Finding) Finding {
+// commonFinding returns the finding of what several have in common. It has the commonest ID, and the earliest start.
+func commonFinding(roots []*Finding) Finding {
 	first := roots[0]
 	f := Finding{
 		Object: first.shared.object, Cause: first.shared.cause, Next: first.shared.next,

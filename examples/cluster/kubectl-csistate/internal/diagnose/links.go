@@ -135,7 +135,7 @@ func (e *explainer) attachmentLink(a *attachment) Link {
 	}
 	switch {
 	case a.state() == attach.Detached:
-		link.Next = fmt.Sprintf("It goes with the finalizers %q.", a.Finalizers)
+		link.Next = fmt.Sprintf("It is deleted once the finalizers %q are removed.", a.Finalizers)
 	case a.DeletionTimestamp != nil:
 		link.Next = "external-attacher calls ControllerUnpublishVolume until it succeeds, and removes its finalizer."
 	case a.state() != attach.Attached:

@@ -122,8 +122,8 @@ func (x *index) singleNode(pv *corev1.PersistentVolume) bool {
 	return !multiNode(pv.Spec.AccessModes) && !x.multiNode.Has(x.volumes[pv.Name])
 }
 
-// holderOf returns the attachment that keeps a single-node volume from a node that has none, or nil.
-func (x *index) holderOf(pv *corev1.PersistentVolume) *attachment {
+// blockingAttachment returns the attachment that keeps a single-node volume from a node that has none, or nil.
+func (x *index) blockingAttachment(pv *corev1.PersistentVolume) *attachment {
 	for _, attachments := range [][]*attachment{x.attachmentsOfPV[pv.Name], x.attachmentsOfVolume[x.volumes[pv.Name]]} {
 		if len(attachments) > 0 && x.singleNode(pv) {
 			return attachments[0]

@@ -27,8 +27,8 @@ func (d *diagnosis) checkMounts() {
 				Next:      next,
 				Driver:    at.Driver,
 				about:     describe(at.VolumeID),
-				behind:    d.nodeFault(at.node, at.Driver),
-				shared: sharing{
+				causedBy:  d.nodeFault(at.node, at.Driver),
+				shared: sharedCause{
 					subject: subject{nodeRef(at.node), "unmount " + at.Driver},
 					cause:   fmt.Sprintf("Its kubelet does not unmount volumes of %s that no Pod needs.", at.Driver),
 					next:    next,
@@ -76,7 +76,7 @@ func (d *diagnosis) checkListed(at place) {
 		Driver:    at.Driver,
 		Pods:      podsNamed(d.demandAt(at).pods),
 		about:     describe(at.VolumeID),
-		behind:    d.attachmentFault(a),
+		causedBy:  d.attachmentFault(a),
 		shared:    idleManager,
 	})
 }
@@ -93,7 +93,7 @@ func (d *diagnosis) checkInUse(at place) {
 	case d.CSIDrivers[at.Driver] != nil && !d.needsAttach(at.Driver):
 		return
 	case len(demand.pods) > 0 && !slices.ContainsFunc(demand.pods, mayHaveMounted):
-		return // each of those Pods is followed
+		return // checkWaitingPods reports those Pods
 	case a != nil:
 		began = after(snapshot.LastRequest(a))
 		but = "its VolumeAttachment is being deleted"
@@ -108,11 +108,11 @@ func (d *diagnosis) checkInUse(at place) {
 		Component: kubelet,
 		Next: "If the node is running, check its kubelet's log: the volume may be mounted with no disk behind it. " +
 			"If it is shut down, give it the taint " + corev1.TaintNodeOutOfService + " until it is back.",
-		Driver: at.Driver,
-		Pods:   podsNamed(demand.pods),
-		about:  describe(at.VolumeID),
-		behind: cmp.Or(d.find(nodeRef(at.node), "", NodeNotReady), d.attachmentFault(a)),
-		shared: sharing{
+		Driver:   at.Driver,
+		Pods:     podsNamed(demand.pods),
+		about:    describe(at.VolumeID),
+		causedBy: cmp.Or(d.find(nodeRef(at.node), "", NodeNotReady), d.attachmentFault(a)),
+		shared: sharedCause{
 			subject: subject{nodeRef(at.node), "in use"},
 			cause:   "Its volumesInUse has volumes that have no VolumeAttachment.",
 			next:    "Check its kubelet's log: they may be mounted with no disk behind them.",

@@ -49,7 +49,7 @@ func (d *diagnosis) nodeDown(node *corev1.Node, began start) {
 	} else {
 		f.Cause += ", so it may not start or stop Pods with volumes."
 		f.Component = operator
-		f.Next = "Its kubelet still reports, so the machine runs: fix what that names."
+		f.Next = "Its kubelet still reports, so the machine runs: fix what its Ready condition reports."
 	}
 	d.add(began, f)
 }

@@ -20,7 +20,8 @@ func (d *diagnosis) checkTerminatingPods() {
 		f := Finding{ID: PodTerminating, Object: pod.Ref()}
 		switch grace := pod.DeletionGracePeriodSeconds; {
 		case len(pod.Finalizers) > 0 && (grace == nil || *grace == 0): // the kubelet is done
-			f.Cause = fmt.Sprintf("It is being deleted, and the finalizers %q keep it and its PVCs.", pod.Finalizers)
+			f.Cause = fmt.Sprintf("It is being deleted, but the finalizers %q block that, so its PVCs stay in use.",
+				pod.Finalizers)
 			f.Component = finalizerOwner
 			f.Next = seeTheFinalizer
 		case d.isGone(pod.Node):
@@ -35,8 +36,8 @@ func (d *diagnosis) checkTerminatingPods() {
 				"and unmounted its volumes.%v", pod.Node, d.evidenceOf(snapshot.Pod, pod, snapshot.LastRequest(pod)))
 			f.Component = kubelet
 			f.Next = "Read that kubelet's log for a container that does not stop, or a failing NodeUnpublishVolume."
-			f.behind = d.nodeFault(pod.Node, d.driversOf(pod)...)
-			f.shared = sharing{
+			f.causedBy = d.nodeFault(pod.Node, d.driversOf(pod)...)
+			f.shared = sharedCause{
 				subject: subject{nodeRef(pod.Node), "terminating"},
 				cause:   "Its kubelet does not stop Pods that are being deleted, or does not unmount their volumes.",
 				next:    f.Next,
@@ -46,7 +47,7 @@ func (d *diagnosis) checkTerminatingPods() {
 	}
 }
 
-const seeTheFinalizer = "See why the controller that owns each has not removed it."
+const seeTheFinalizer = "Check that the controller that owns each finalizer runs, and read its log."
 
 func (d *diagnosis) leftOnAGoneNode(f *Finding, pod *snapshot.Workload) {
 	f.Cause = fmt.Sprintf("Its Node %s does not exist.", pod.Node)
@@ -63,13 +64,13 @@ func (d *diagnosis) unscheduled(pod *snapshot.Workload) {
 	f := Finding{ID: PodUnschedulable, Object: pod.Ref(), Component: scheduler}
 	switch {
 	case pod.Scheduling == nil:
-		f.Cause = "No scheduler has tried to give it a node." + d.evidenceOf(snapshot.Pod, pod, time.Time{}).String()
+		f.Cause = "No scheduler has tried to schedule it." + d.evidenceOf(snapshot.Pod, pod, time.Time{}).String()
 		f.Next = "Check that the scheduler in spec.schedulerName runs."
-		const cause = "It has not tried to give Pods with volumes a node."
-		f.shared = sharing{subject{object: componentRef(scheduler)}, cause, f.Next}
+		const cause = "It has not tried to schedule Pods with volumes."
+		f.shared = sharedCause{subject{object: componentRef(scheduler)}, cause, f.Next}
 	case blamesVolumes.MatchString(*pod.Scheduling):
 		f.Cause = fmt.Sprintf("The scheduler finds no node for it and its volumes: %q.", *pod.Scheduling)
-		f.Next = "Fix what that names, as by adding a node that can take the volume."
+		f.Next = "Fix what that message names, such as by adding a node that can take the volume."
 		f.blame("", *pod.Scheduling, pod.PVCs...)
 		f.Component = operator
 	default: // it waits for something else
@@ -111,19 +112,19 @@ func (d *diagnosis) waiting(pod *snapshot.Workload, stop string) {
 		d.leftOnAGoneNode(&f, pod)
 		events.failure = false
 	case stop != "":
-		f.Cause = fmt.Sprintf("It waits on Node %s, and its chain stops here: %s.%v", pod.Node, stop, events)
-		f.Next = "Look at that object; kubectl csistate explain shows the whole chain."
-		f.shared = sharing{
+		f.Cause = fmt.Sprintf("It waits for a volume on Node %s: %s.%v", pod.Node, stop, events)
+		f.Next = "Run kubectl csistate explain on the Pod to see its PVCs, PVs and VolumeAttachments."
+		f.shared = sharedCause{
 			subject: subject{componentRef(kubelet), pattern(stop, pod.PVCs...)},
-			cause:   fmt.Sprintf("Several Pods wait at the same link. For %v, %s.", f.Object, stop),
+			cause:   fmt.Sprintf("Several Pods wait for a similar reason. For %v, %s.", f.Object, stop),
 			next:    f.Next,
 		}
 	default:
 		f.Cause = fmt.Sprintf("It waits for the kubelet of Node %s to mount its volumes.%v", pod.Node, events)
 		f.Next = "Read the logs of that kubelet and of the node plugin for NodeStageVolume and NodePublishVolume."
-		f.shared = sharing{subject{nodeRef(pod.Node), "mount"}, "Its kubelet does not mount volumes.", f.Next}
+		f.shared = sharedCause{subject{nodeRef(pod.Node), "mount"}, "Its kubelet does not mount volumes.", f.Next}
 	}
-	f.behind = d.nodeFault(pod.Node)
+	f.causedBy = d.nodeFault(pod.Node)
 	if events.failure {
 		d.blameTheEvent(&f, pod, events.Notice)
 	}

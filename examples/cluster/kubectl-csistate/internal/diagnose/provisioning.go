@@ -48,12 +48,12 @@ func (d *diagnosis) pvcPending(ref snapshot.Ref, pvc *corev1.PersistentVolumeCla
 	case name == "":
 		f.Cause = "It has no StorageClass, and no PersistentVolume has been bound to it." + events.String()
 		f.Next = "Create a PersistentVolume that fits, or a default StorageClass."
-		f.shared = awaitedClass("(none)", "PVCs have no StorageClass, and no PersistentVolume fits them.", f.Next)
+		f.shared = waitingForClass("(none)", "PVCs have no StorageClass, and no PersistentVolume fits them.", f.Next)
 	case class == nil && d.Knows(snapshot.StorageClass):
 		f.Cause = fmt.Sprintf("Its StorageClass %s does not exist, and no PersistentVolume has been bound to it.", name)
 		f.Component = operator
 		f.Next = "Create the StorageClass " + name + ", or a PersistentVolume of that class."
-		f.shared = awaitedClass(name, "It does not exist, and PVCs wait for it.", f.Next)
+		f.shared = waitingForClass(name, "It does not exist, and PVCs wait for it.", f.Next)
 	case events.failure && events.Reason != "FailedBinding":
 		f.Cause = "Its provisioning fails." + events.String()
 		f.Component = controllerPlugin
@@ -69,19 +69,19 @@ func (d *diagnosis) pvcPending(ref snapshot.Ref, pvc *corev1.PersistentVolumeCla
 		f.Cause = "Its StorageClass has no provisioner, and no PersistentVolume has been bound to it." + events.String()
 		f.Component = operator
 		f.Next = "Create a PersistentVolume of that class that fits."
-		f.shared = awaitedClass(name, "It has no provisioner, and no PersistentVolume fits its PVCs.", f.Next)
+		f.shared = waitingForClass(name, "It has no provisioner, and no PersistentVolume fits its PVCs.", f.Next)
 	case isPopulated(pvc):
 		source := pvc.Spec.DataSourceRef
 		f.Cause = fmt.Sprintf("It waits for the populator of %s %s.%v", source.Kind, source.Name, events)
 		f.Component = "volume populator"
-		f.Next = "Look at that object, and check that its populator runs."
+		f.Next = "Read that object's status and Events, and check that its populator runs."
 		cause := "PVCs wait for the populator of " + source.Kind + "."
-		f.shared = sharing{subject{componentRef(f.Component), source.Kind}, cause, "Check that it runs."}
+		f.shared = sharedCause{subject{componentRef(f.Component), source.Kind}, cause, "Check that it runs."}
 	case driver == "":
 		f.Cause = fmt.Sprintf("It is not bound, and its StorageClass %s %s.%v",
 			name, d.absence(snapshot.Ref{Kind: snapshot.StorageClass}), events)
 		f.Next = "Unless that class waits for a Pod, check that it exists and that its provisioner runs."
-		f.shared = awaitedClass(name, "It is unknown, and its PVCs are not bound.", f.Next)
+		f.shared = waitingForClass(name, "It is unknown, and its PVCs are not bound.", f.Next)
 	default:
 		began = since(began.earliest, snapshot.LastWrite(pvc)) // which may be the scheduler's choice of a node
 		f.Cause = fmt.Sprintf("The provisioner %s has not created its volume.%v", driver, events)
@@ -92,8 +92,8 @@ func (d *diagnosis) pvcPending(ref snapshot.Ref, pvc *corev1.PersistentVolumeCla
 	d.add(began, f)
 }
 
-func awaitedClass(name, cause, next string) sharing {
-	return sharing{subject{snapshot.Ref{Kind: snapshot.StorageClass, Name: name}, cause}, cause, next}
+func waitingForClass(name, cause, next string) sharedCause {
+	return sharedCause{subject{snapshot.Ref{Kind: snapshot.StorageClass, Name: name}, cause}, cause, next}
 }
 
 // isPopulated reports whether a PVC's data source is one that external-provisioner leaves to another controller.
@@ -110,12 +110,12 @@ func (d *diagnosis) notBoundToItsPV(f *Finding, pvc *corev1.PersistentVolumeClai
 		f.Cause = fmt.Sprintf("It asks for %v, which %s.", ref, d.absence(ref))
 		f.Next = "Create that PersistentVolume."
 	case pv.Spec.ClaimRef != nil && d.boundTo(pv) == nil:
-		f.Cause = fmt.Sprintf("It asks for %v, whose claimRef is of another PVC: %s with the UID %s.",
+		f.Cause = fmt.Sprintf("It asks for %v, whose claimRef names another PVC: %s with the UID %s.",
 			ref, pvcOf(pv).FullName(), pv.Spec.ClaimRef.UID)
-		f.Next = "If that PVC is gone and this one is to have its data, remove the PV's claimRef."
+		f.Next = "If that PVC is gone and this one should get its data, remove the PV's claimRef."
 	case events.failure:
 		f.Cause = fmt.Sprintf("It is not bound to %v, which it asks for.%v", ref, events)
-		f.Next = "Make the PVC and the PV agree on what that names."
+		f.Next = "Make the PVC and the PV agree on the field that the Warning names."
 	default:
 		f.Cause = fmt.Sprintf("It is not bound to %v, which it asks for.%v", ref, events)
 		f.Component = pvController

@@ -40,7 +40,7 @@ func (d *diagnosis) pvcMissing(ref snapshot.Ref, pods []*snapshot.Workload) {
 	d.add(after(oldest(pods).CreationTimestamp.Time), Finding{
 		ID:        PVCMissing,
 		Object:    ref,
-		Cause:     fmt.Sprintf("It does not exist, but is a volume of the %s.", naming(pods)),
+		Cause:     fmt.Sprintf("It does not exist, but is a volume of the %s.", describePods(pods)),
 		Component: "owner of the Pod",
 		Next: "Create the PVC, or correct the Pod's claimName. " +
 			"For an ephemeral volume, check that kube-controller-manager runs.",
@@ -78,11 +78,11 @@ func (d *diagnosis) pvcTerminating(ref snapshot.Ref, pvc *corev1.PersistentVolum
 	f := Finding{ID: PVCTerminating, Object: ref}
 	switch {
 	case protected && len(pods) > 0:
-		f.Cause = fmt.Sprintf("It is being deleted, and %s keeps it for the %s.", pvcProtection, naming(pods))
+		f.Cause = fmt.Sprintf("It is being deleted, and %s keeps it for the %s.", pvcProtection, describePods(pods))
 		f.Pods = podsNamed(pods)
 		f.Component = pvcOwner
-		f.Next = "It goes once no Pod has it. If its data is still wanted, first set its PV's reclaim policy to Retain."
-		f.behind = d.find(pods[0].Ref(), "", PodTerminating)
+		f.Next = "It is deleted once no Pod uses it. To keep its data, first set its PV's reclaim policy to Retain."
+		f.causedBy = d.find(pods[0].Ref(), "", PodTerminating)
 		if len(pods) == 1 && pods[0].Finished() && pods[0].DeletionTimestamp == nil {
 			f.Next += " That Pod has finished, so delete it:"
 			f.Command = d.deleteCommand(pods[0].Ref())
@@ -90,17 +90,17 @@ func (d *diagnosis) pvcTerminating(ref snapshot.Ref, pvc *corev1.PersistentVolum
 			f.Next += " Those Pods have finished, but keep it until they are deleted."
 		}
 	case len(others) > 0:
-		f.Cause = fmt.Sprintf("It is being deleted, and the finalizers %q keep it.", others)
+		f.Cause = fmt.Sprintf("It is being deleted, but the finalizers %q block that.", others)
 		f.Component = finalizerOwner
 		f.Next = seeTheFinalizer
 		f.shared = idleFinalizer(others[0])
 	case !d.KnowsIn(snapshot.Pod, ref.Namespace):
-		f.Cause = fmt.Sprintf("It is being deleted, and %s keeps it while a Pod has it. "+
+		f.Cause = fmt.Sprintf("It is being deleted, and %s keeps it while a Pod uses it. "+
 			"The Pods are unknown, since %s.", pvcProtection, d.WhyUnknown(snapshot.Pod))
 		f.Component = pvcOwner
 		f.Next = "Find the Pod: kubectl describe shows it under Used By."
 	default:
-		f.Cause = fmt.Sprintf("It is being deleted and no Pod has it, but %s is still on it.", pvcProtection)
+		f.Cause = fmt.Sprintf("It is being deleted and no Pod uses it, but %s is still on it.", pvcProtection)
 		f.Component = "PVC protection controller"
 		f.Next = checkTheManager
 		f.shared = idleManager
@@ -108,10 +108,10 @@ func (d *diagnosis) pvcTerminating(ref snapshot.Ref, pvc *corev1.PersistentVolum
 	d.add(since(snapshot.LastRequest(pvc)), f)
 }
 
-func idleFinalizer(name string) sharing {
-	return sharing{
+func idleFinalizer(name string) sharedCause {
+	return sharedCause{
 		subject: subject{object: snapshot.Ref{Kind: "Finalizer", Name: name}},
-		cause:   "It keeps objects that are being deleted.",
-		next:    "See why the controller that owns it does not remove it.",
+		cause:   "It blocks the deletion of several objects.",
+		next:    "Check that the controller that owns this finalizer runs, and read its log.",
 	}
 }

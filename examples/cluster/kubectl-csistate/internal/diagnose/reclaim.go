@@ -17,7 +17,7 @@ const (
 	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
 )
 
-// checkPVs finds the PVs that are stuck on their way in or out.
+// checkPVs finds the PVs that are stuck in provisioning, reclaim or deletion.
 func (d *diagnosis) checkPVs() {
 	for _, pv := range d.PVs {
 		unused := d.checkFinalizer(pv)
@@ -27,7 +27,7 @@ func (d *diagnosis) checkPVs() {
 		}
 		switch phase := pv.Status.Phase; {
 		case pv.DeletionTimestamp != nil:
-			if !unused && !d.isClaimed(pv) {
+			if !unused && !d.isBound(pv) {
 				d.pvTerminating(pv)
 			}
 		case phase == corev1.VolumeFailed:
@@ -43,7 +43,7 @@ func (d *diagnosis) checkPVs() {
 			d.add(changed, f)
 		case phase == corev1.VolumePending, phase == "":
 			d.stalePhase(pv, since(pv.CreationTimestamp.Time), "It is still Pending.")
-		case phase == corev1.VolumeBound && !d.isClaimed(pv) && d.find(pvcOf(pv), "", PVCPending, PVCLost) == nil:
+		case phase == corev1.VolumeBound && !d.isBound(pv) && d.find(pvcOf(pv), "", PVCPending, PVCLost) == nil:
 			cause := fmt.Sprintf("It is still Bound, but %v is gone.", pvcOf(pv))
 			d.stalePhase(pv, after(snapshot.LastWrite(pv)), cause)
 		}
@@ -66,7 +66,7 @@ func (d *diagnosis) awaitsDeleteVolume(f *Finding, pv *corev1.PersistentVolume) 
 	driver := d.volumes[pv.Name].Driver
 	events := d.evidenceOf(snapshot.PersistentVolume, pv, time.Time{})
 	f.Cause += events.String()
-	f.behind = d.detachFault(pv)
+	f.causedBy = d.detachFault(pv)
 	f.Component = externalProvisioner
 	f.Next = fmt.Sprintf(checkTheSidecar, externalProvisioner, cmp.Or(driver, "its driver"))
 	f.shared = idleController(driver)
@@ -89,15 +89,15 @@ func (d *diagnosis) pvTerminating(pv *corev1.PersistentVolume) {
 	f := Finding{
 		ID:     PVTerminating,
 		Object: pvRef(pv.Name),
-		Cause:  fmt.Sprintf("It is being deleted, and the finalizers %q keep it.", pv.Finalizers),
+		Cause:  fmt.Sprintf("It is being deleted, but the finalizers %q block that.", pv.Finalizers),
 	}
 	others := slices.DeleteFunc(slices.Clone(pv.Finalizers), func(name string) bool { return name == pvProtection })
 	switch attachments := d.attachmentsOfPV[pv.Name]; {
 	case len(attachments) > 0:
 		f.Cause += fmt.Sprintf(" It is still attached to Node %s.", attachments[0].node)
 		f.Component = attachDetachController
-		f.Next = "It goes once no Pod there has it mounted and it is detached."
-		f.behind = d.detachFault(pv)
+		f.Next = "It is deleted once no Pod there has it mounted and it is detached."
+		f.causedBy = d.detachFault(pv)
 	case slices.Contains(others, provisionerFinalizer):
 		d.awaitsDeleteVolume(&f, pv)
 	case len(others) > 0:
@@ -130,9 +130,9 @@ func (d *diagnosis) checkFinalizer(pv *corev1.PersistentVolume) bool {
 	case !d.Knows(snapshot.Node):
 		f.Next = "Check that no Node lists the volume, and that the driver's attacher runs."
 	case d.onSomeNode.Has(volume), len(d.records[volume]) > 0:
-		f.Next = fmt.Sprintf("Keep the finalizer while a Node or a claim still has %s.", describe(volume))
+		f.Next = fmt.Sprintf("Keep the finalizer while a Node or the driver's ledger still lists %s.", describe(volume))
 	default:
-		f.Next = "If the driver's attacher no longer runs, release it."
+		f.Next = "If the driver's attacher no longer runs, remove the finalizer:"
 		f.Command = d.repairCommand(f.Object)
 		f.Repairable = true
 	}

@@ -30,12 +30,12 @@ type Finding struct {
 	// Node and Driver are set if it concerns one.
 	Node   string `json:"node,omitempty"`
 	Driver string `json:"driver,omitempty"`
-	// Pods are those that it holds up or puts at risk, and the first of those that are in the way.
+	// Pods are those that it blocks or puts at risk, and the first few of those that block them.
 	Pods []snapshot.Ref `json:"pods,omitempty"`
 
-	about  string   // tells an object's findings of one ID apart
-	behind *Finding // the finding that explains this one, if there is one
-	shared sharing  // otherwise, what it may have in common with others
+	about    string      // tells an object's findings of one ID apart
+	causedBy *Finding    // the finding that explains this one, if there is one
+	shared   sharedCause // otherwise, what it may have in common with others
 }
 
 // An identity is the same for one finding in two reports.
@@ -44,7 +44,7 @@ type identity struct {
 	subject
 }
 
-// A subject is an object, or one side of it.
+// A subject is an object, and which aspect of it a finding is about.
 type subject struct {
 	object snapshot.Ref
 	about  string
@@ -71,13 +71,13 @@ type Report struct {
 	// SkippedFiles counts the files of a dump that hold no Kubernetes object.
 	SkippedFiles int `json:"skippedFiles,omitempty"`
 
-	// Blind says that every check was skipped.
-	Blind bool `json:"-"`
+	// NothingChecked says that every check was skipped.
+	NothingChecked bool `json:"-"`
 
 	unconfirmed sets.Set[identity]
 }
 
-// Unconfirmed reports whether a finding could be work in progress, which a second look can tell.
+// Unconfirmed reports whether a finding could be work in progress, which a second check can tell.
 func (r Report) Unconfirmed() bool { return len(r.unconfirmed) > 0 }
 
 // DefaultOlderThan is the default of --older-than.
@@ -125,6 +125,6 @@ func Run(s *snapshot.Snapshot, o Options) (Report, error) {
 		skipped.Insert(skip.Checks...)
 	}
 	r.InProgress = len(young)
-	r.Blind = len(findings) == 0 && len(skipped) == len(Checks)
+	r.NothingChecked = len(findings) == 0 && len(skipped) == len(Checks)
 	return r, nil
 }

@@ -98,10 +98,10 @@ func (d *diagnosis) checkExpansion(ref snapshot.Ref, pvc *corev1.PersistentVolum
 		d.blameTheResizer(&f, events.Message)
 	}
 	if p.Stage != progress.Infeasible && len(pods) > 0 && inUseError.MatchString(cmp.Or(p.Error, events.Message)) {
-		f.Cause += " The driver does not expand it while it is in use by the " + naming(pods) + "."
+		f.Cause += " The driver does not expand it while it is in use by the " + describePods(pods) + "."
 		f.Component = pvcOwner
-		f.Next = "Stop each Pod that uses it, as by scaling its workload to zero, until the PV has the new size."
-		f.shared = sharing{}
+		f.Next = "Stop each Pod that uses it (scale its workload to zero) until the PV has the new size."
+		f.shared = sharedCause{}
 	}
 	d.add(startOf(pvc, p), f)
 }
@@ -116,14 +116,14 @@ func (d *diagnosis) checkNodeExpansion(pvc *corev1.PersistentVolumeClaim, p prog
 		f.ID = ExpansionInfeasible
 		f.Cause = fmt.Sprintf("NodeExpandVolume refuses the expansion to %v", size) + withError(p)
 		f.Next = "Fix what the error names on the node; external-resizer then has the kubelet try again. " +
-			"A request cannot take back what ControllerExpandVolume has done."
+			"A lower request cannot undo what ControllerExpandVolume has done."
 	case p.Stage == progress.Failing:
 		f.ID = ExpansionFailing
 		f.Cause = fmt.Sprintf("NodeExpandVolume fails for the expansion to %v", size) + withError(p)
 		f.Next = fixTheError
 		if strings.Contains(p.Error, "FailedPrecondition") { // after which CSI forbids a retry
 			f.Component = pvcOwner
-			f.Next = "The kubelet calls it again only when it mounts the volume anew, so restart each Pod that uses it."
+			f.Next = "The kubelet calls it again only when it next mounts the volume, so restart each Pod that uses it."
 			d.offerARestart(&f, pods)
 		} else {
 			f.blame(d.driverOf(f.Object), p.Error, pvc.Spec.VolumeName)
@@ -149,7 +149,7 @@ func (d *diagnosis) checkNodeExpansion(pvc *corev1.PersistentVolumeClaim, p prog
 		f.Component = kubelet
 		f.Next = "Read that kubelet's log. If it has FailedPrecondition, which Kubernetes 1.29 records nowhere else, " +
 			"restart each Pod that uses the PVC."
-		f.behind = d.nodeFault(pod.Node, d.driverOf(f.Object))
+		f.causedBy = d.nodeFault(pod.Node, d.driverOf(f.Object))
 		d.offerARestart(&f, pods)
 	}
 	d.add(began, f)
@@ -157,7 +157,7 @@ func (d *diagnosis) checkNodeExpansion(pvc *corev1.PersistentVolumeClaim, p prog
 
 func (d *diagnosis) offerARestart(f *Finding, pods []*snapshot.Workload) {
 	if len(pods) == 1 {
-		f.Next += " If a controller creates it again:"
+		f.Next += " If a controller will recreate the Pod:"
 		f.Command = d.deleteCommand(pods[0].Ref())
 	}
 }
@@ -173,7 +173,7 @@ func (d *diagnosis) checkModification(ref snapshot.Ref, pvc *corev1.PersistentVo
 		f.Component = operator
 		f.Cause = fmt.Sprintf("Its modification waits for the VolumeAttributesClass %s, which does not exist.", p.Class)
 		f.Next = "Create that class, or have the PVC name another."
-		f.shared = sharing{
+		f.shared = sharedCause{
 			subject: subject{object: snapshot.Ref{Kind: snapshot.VolumeAttributesClass, Name: p.Class}},
 			cause:   "It does not exist, and PVCs wait for it.",
 			next:    "Create it, or have the PVCs name another.",
@@ -190,7 +190,7 @@ func (d *diagnosis) checkModification(ref snapshot.Ref, pvc *corev1.PersistentVo
 	default:
 		events := d.resizeEvidence(pvc, p, "Modify")
 		f.ID = ModificationStalled
-		f.Cause = fmt.Sprintf("Its modification to the class %s has not ended.%v", p.Class, events)
+		f.Cause = fmt.Sprintf("Its modification to the class %s has not finished.%v", p.Class, events)
 		d.blameTheResizer(&f, events.Message)
 		if !d.Knows(snapshot.VolumeAttributesClass) { // a missing class may be the cause
 			d.skip(ModificationNeedsClass, snapshot.VolumeAttributesClass)

@@ -41,7 +41,7 @@ func (d *diagnosis) selected(findings []*Finding) []*Finding {
 	keep := map[*Finding]bool{}
 	for _, f := range findings {
 		var chain []*Finding
-		for link := f; link != nil; link = link.behind {
+		for link := f; link != nil; link = link.causedBy {
 			chain = append(chain, link)
 		}
 		if d.selectsDriver(f) && slices.ContainsFunc(chain, d.selectsNode) {
@@ -65,7 +65,7 @@ func (d *diagnosis) selectsNode(f *Finding) bool {
 	return slices.ContainsFunc(f.Pods, func(pod snapshot.Ref) bool { return d.Pods[pod].Node == d.Node })
 }
 
-// selectsDriver takes what is wrong with a whole node for a fault of each driver on it.
+// selectsDriver counts a fault of a whole node as a fault of each driver on it.
 func (d *diagnosis) selectsDriver(f *Finding) bool {
 	switch {
 	case d.Driver == "":

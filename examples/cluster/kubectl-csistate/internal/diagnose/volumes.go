@@ -12,10 +12,10 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-// checkClaimedPVs finds what is wrong with the PVs that Pods may use, which can explain a failing attach.
-func (d *diagnosis) checkClaimedPVs() {
+// checkBoundPVs finds what is wrong with the PVs that Pods may use, which can explain a failing attach.
+func (d *diagnosis) checkBoundPVs() {
 	for name, pv := range d.PVs {
-		if d.isClaimed(pv) && pv.DeletionTimestamp != nil {
+		if d.isBound(pv) && pv.DeletionTimestamp != nil {
 			d.deletedWhileBound(pv)
 		}
 		// Several PVs of one handle get one finding.
@@ -26,8 +26,8 @@ func (d *diagnosis) checkClaimedPVs() {
 	}
 }
 
-// isClaimed takes the PV's word if its PVC is unknown.
-func (x *index) isClaimed(pv *corev1.PersistentVolume) bool {
+// isBound goes by the PV's phase if its PVC is unknown.
+func (x *index) isBound(pv *corev1.PersistentVolume) bool {
 	if x.KnowsIn(snapshot.PersistentVolumeClaim, pvcOf(pv).Namespace) {
 		return x.boundTo(pv) != nil
 	}
@@ -40,11 +40,11 @@ func (d *diagnosis) deletedWhileBound(pv *corev1.PersistentVolume) {
 		ID:     PVTerminating,
 		Object: pvRef(pv.Name),
 		Cause: fmt.Sprintf("It is being deleted while it is bound to %v%s, so it can be attached to no other node.",
-			pvcOf(pv), when(len(pods) > 0, " for the "+naming(pods))),
+			pvcOf(pv), when(len(pods) > 0, " for the "+describePods(pods))),
 		Component: operator,
-		Next: "A deletion cannot be taken back. If the data is still wanted, set its reclaim policy to Retain, " +
-			"save it, and create it and the PVC again once they have gone. Otherwise delete the PVC.",
-		behind: d.find(pvcOf(pv), "", PVCTerminating),
+		Next: "A deletion cannot be undone. If the data is still wanted, set its reclaim policy to Retain, " +
+			"save it, and create it and the PVC again once both are deleted. Otherwise delete the PVC.",
+		causedBy: d.find(pvcOf(pv), "", PVCTerminating),
 	})
 }
 

@@ -21,7 +21,7 @@ type Stage string
 const (
 	// None means that the PVC asks for nothing that it does not have.
 	None Stage = ""
-	// Waiting means that the resizer, or the kubelet, has not begun.
+	// Waiting means that the resizer, or the kubelet, has not started.
 	Waiting Stage = "waiting"
 	// WaitingForClass means that the resizer did not find the VolumeAttributesClass.
 	WaitingForClass Stage = "waiting for its class"
@@ -91,7 +91,7 @@ func OfExpansion(pvc *corev1.PersistentVolumeClaim) Report {
 	return p
 }
 
-// isOnNode reports whether the expansion has reached NodeExpandVolume, and has not ended.
+// isOnNode reports whether the expansion has reached NodeExpandVolume, and has not finished.
 func isOnNode(pvc *corev1.PersistentVolumeClaim) bool {
 	switch pvc.Status.AllocatedResourceStatuses[corev1.ResourceStorage] {
 	case "": // as on Kubernetes 1.29, which drops that field

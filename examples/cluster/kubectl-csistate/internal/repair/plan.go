@@ -1,4 +1,4 @@
-// Package repair plans and makes the repairs that are safe from the API alone.
+// Package repair plans and makes the repairs that need no access to the storage system.
 package repair
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/csistate/csistate/examples/cluster/kubectl-csistate/internal/snapshot"
 )
 
-// Kinds holds the kinds that a plan rests on.
+// Kinds holds the kinds that a plan needs.
 var Kinds = []snapshot.Kind{
 	snapshot.CSINode, snapshot.Node, snapshot.VolumeAttachment, snapshot.ConfigMap, snapshot.PersistentVolume,
 }
@@ -54,11 +54,11 @@ type Step struct {
 func Plan(s *snapshot.Snapshot, o diagnose.Options, r Request) (steps []Step, notes []string, err error) {
 	for _, kind := range Kinds {
 		if !s.Knows(kind) {
-			notes = append(notes, fmt.Sprintf("The plan does without %ss, since %s.", kind, s.Unknown[kind]))
+			notes = append(notes, fmt.Sprintf("The plan ignores %ss, since %s.", kind, s.Unknown[kind]))
 		}
 	}
 	if len(r.Targets) == 0 && !s.Knows(snapshot.Node) {
-		return nil, nil, fmt.Errorf("each repair rests on the Nodes, but %s", s.Unknown[snapshot.Node])
+		return nil, nil, fmt.Errorf("each repair needs the Nodes, but %s", s.Unknown[snapshot.Node])
 	}
 	targets := sets.New(r.Targets...)
 	why := map[snapshot.Ref]string{} // an object's finding, if it cannot be repaired
@@ -95,7 +95,7 @@ func Plan(s *snapshot.Snapshot, o diagnose.Options, r Request) (steps []Step, no
 
 func action(s *snapshot.Snapshot, ref snapshot.Ref) string {
 	if ref.Kind == snapshot.PersistentVolume {
-		return "Remove the attacher's finalizer, so that its deletion goes on."
+		return "Remove the attacher's finalizer, so that its deletion can finish."
 	}
 	return strings.TrimSpace("Replace it with one that its Node owns. " + registerAgain(s, ref.Name))
 }

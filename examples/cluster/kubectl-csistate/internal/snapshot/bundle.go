@@ -98,7 +98,7 @@ func (d *dump) readTar(name string, file io.Reader) error {
 			return err
 		}
 		if errors.Is(err, io.ErrUnexpectedEOF) {
-			return errors.New("it is cut short: the archive does not end")
+			return errors.New("it is truncated: the archive does not end")
 		}
 		if err := errors.Join(err, d.countEntry()); err != nil {
 			return err

@@ -49,7 +49,7 @@ type object struct {
 	store    func(*Snapshot)
 }
 
-var errNoKind = errors.New("an object has no kind or no apiVersion, so it is cut short or not from kubectl get")
+var errNoKind = errors.New("an object has no kind or no apiVersion, so it is truncated or not from kubectl get")
 
 // decode decodes e, an item of list.
 func (e entry) decode(list entry) (object, error) {

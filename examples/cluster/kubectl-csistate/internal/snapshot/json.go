@@ -41,7 +41,7 @@ func (r *jsonReader) documents() error {
 		var syntax *json.SyntaxError
 		switch {
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-			return errors.New("it is cut short: the JSON does not end")
+			return errors.New("it is truncated: the JSON does not end")
 		case errors.As(err, &syntax):
 			return fmt.Errorf("bad JSON after byte %d: %w", r.InputOffset(), err)
 		case err != nil:

@@ -93,14 +93,14 @@ func (r *reader) finish(doc *document, mayBeCut bool) error {
 	case kind == "" && doc.fields["apiVersion"] == nil && doc.objects == 0:
 		return errNoObject
 	case doc.untyped != nil && (kind == "" || doc.fields["metadata"] == nil):
-		return errors.New(`it is cut short: a list ends before its "kind"`) // which kubectl writes after the items
+		return errors.New(`it is truncated: a list ends before its "kind"`) // which kubectl writes after the items
 	}
 	obj, err := doc.fields.decode(nil)
 	if err != nil {
 		return err
 	}
 	if name := obj.lastField(); mayBeCut && name != "" && doc.fields[name] == nil && r.wants(obj) {
-		return fmt.Errorf("it is cut short, or is not from kubectl get: the last %s has no %s", obj.kind, name)
+		return fmt.Errorf("it is truncated, or is not from kubectl get: the last %s has no %s", obj.kind, name)
 	}
 	r.store(doc, obj)
 	return nil
