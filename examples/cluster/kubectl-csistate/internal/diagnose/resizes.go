@@ -107,7 +107,9 @@ func (d *diagnosis) checkExpansion(ref snapshot.Ref, pvc *corev1.PersistentVolum
 }
 
 // checkNodeExpansion checks a PVC that waits for NodeExpandVolume, which the kubelet calls only for a Pod.
-func (d *diagnosis) checkNodeExpansion(pvc *corev1.PersistentVolumeClaim, p progress.Report, pods []*snapshot.Workload) {
+func (d *diagnosis) checkNodeExpansion(
+	pvc *corev1.PersistentVolumeClaim, p progress.Report, pods []*snapshot.Workload,
+) {
 	f := Finding{Object: snapshot.RefTo(snapshot.PersistentVolumeClaim, pvc), Component: nodePlugin}
 	began := startOf(pvc, p)
 	size := pvc.Spec.Resources.Requests.Storage()
