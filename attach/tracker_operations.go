@@ -53,7 +53,7 @@ func (t *Tracker) Attach(ctx context.Context, vas ControllerClient, nodes NodeCl
 		return err
 	}
 	if t.State(at) != Attached {
-		if err := t.reserve(at, MultiNode(pv.Spec.AccessModes)); err != nil {
+		if err := t.reserve(at, multiNode(pv.Spec.AccessModes)); err != nil {
 			return err
 		}
 		if err := attachAfresh(ctx, vas, pv, node); err != nil {

@@ -49,7 +49,7 @@ type object struct {
 	store    func(*Snapshot)
 }
 
-var errNoKind = errors.New("an object has no kind or no apiVersion, so it is cut short or not from kubectl get")
+var errNoKind = errors.New("an object has no kind or no apiVersion, so it is truncated or not from kubectl get")
 
 // decode decodes e, an item of list.
 func (e entry) decode(list entry) (object, error) {
@@ -84,7 +84,9 @@ func (e entry) decode(list entry) (object, error) {
 		namespace: meta.Namespace,
 		manifest:  !r.noStatus && len(e["status"]) <= len("null") && meta.UID == "" && written.IsZero(),
 		store: func(s *Snapshot) {
-			s.saw(written)
+			if written.After(s.Newest) {
+				s.Newest = written
+			}
 			store(s)
 		},
 	}, nil
@@ -116,12 +118,4 @@ func trim(meta *metav1.ObjectMeta, r *resource) time.Time {
 		meta.Namespace = ""
 	}
 	return written
-}
-
-func (s *Snapshot) saw(times ...time.Time) {
-	for _, t := range times {
-		if t.After(s.Newest) {
-			s.Newest = t
-		}
-	}
 }

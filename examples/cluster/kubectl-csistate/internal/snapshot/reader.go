@@ -93,14 +93,14 @@ func (r *reader) finish(doc *document, mayBeCut bool) error {
 	case kind == "" && doc.fields["apiVersion"] == nil && doc.objects == 0:
 		return errNoObject
 	case doc.untyped != nil && (kind == "" || doc.fields["metadata"] == nil):
-		return errors.New(`it is cut short: a list ends before its "kind"`) // which kubectl writes after the items
+		return errors.New(`it is truncated: a list ends before its "kind"`) // which kubectl writes after the items
 	}
 	obj, err := doc.fields.decode(nil)
 	if err != nil {
 		return err
 	}
 	if name := obj.lastField(); mayBeCut && name != "" && doc.fields[name] == nil && r.wants(obj) {
-		return fmt.Errorf("it is cut short, or is not from kubectl get: the last %s has no %s", obj.kind, name)
+		return fmt.Errorf("it is truncated, or is not from kubectl get: the last %s has no %s", obj.kind, name)
 	}
 	r.store(doc, obj)
 	return nil
@@ -151,7 +151,13 @@ func (r *reader) cover(doc *document) {
 		doc.namespaces = sets.New(metav1.NamespaceAll)
 	}
 	for kind := range doc.kinds {
-		delete(r.Unknown, kind)
-		r.readIn[kind].Insert(doc.namespaces.UnsortedList()...)
+		switch {
+		case !r.origin.partial:
+			delete(r.Unknown, kind)
+			r.readIn[kind].Insert(doc.namespaces.UnsortedList()...)
+		case !r.Knows(kind):
+			r.Unknown[kind] = "a Velero backup may have only some"
+			r.partial.Insert(kind)
+		}
 	}
 }
