@@ -21,7 +21,7 @@ e2e = $(call on,$(1)) go -C examples/cluster test -count=1 -timeout=40m ./e2e $(
 .PHONY: test build-race test-race test-cluster demo-cluster dist test-dist explore chaos replicas mutants fuzz bench bench-cluster linters lint check api
 
 test:
-	go test ./...
+	CSISTATE_EXTRA_FAULTS=0 go test ./...
 
 build-race test-race: export CGO_ENABLED := 1
 

@@ -245,13 +245,13 @@ func TestExploreKubernetesDeletesAndRecreates(t *testing.T) {
 func TestExploreGuardedDeletesSurviveCrashes(t *testing.T) {
 	t.Parallel()
 	s := stage{unpublishExpires: true, publishExpires: true}
-	explore.Check(t, s.scenario(fixture.Faults(1), allButTime, deleteAndRecreate(true)))
+	explore.Check(t, s.scenario(fixture.InCI(fixture.Faults(1)), allButTime, deleteAndRecreate(true)))
 }
 
 func TestExploreOneAttacherOutlivesAWholeCycleOfTheOther(t *testing.T) {
 	t.Parallel()
 	kinds := fixture.Narrowed(explore.LoseReply, allButCrash)
-	explore.Check(t, stage{unpublishExpires: true}.scenario(1, kinds, func(s *stage) explore.World {
+	explore.Check(t, stage{unpublishExpires: true}.scenario(fixture.InCI(1), kinds, func(s *stage) explore.World {
 		w := s.world(syncs{first: 1, second: 3}, s.deleter(false), s.recreator())
 		w.Actors[1].Reliable = fixture.Narrowed(true, false)
 		return w

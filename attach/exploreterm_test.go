@@ -235,7 +235,11 @@ func (s succession) explore(t *testing.T, faults int, kinds explore.Fault) (err 
 }
 
 func TestExploreTwoLeadersWithTerms(t *testing.T) {
-	require.NoError(t, succession{}.explore(t, fixture.Faults(1), explore.StaleRead))
+	kinds := explore.StaleRead
+	if fixture.InCI(1) == 0 { // there would still be one
+		kinds = noFault
+	}
+	require.NoError(t, succession{}.explore(t, fixture.InCI(fixture.Faults(1)), kinds))
 }
 
 func TestExploreTwoLeadersWithTermsAndLostReplies(t *testing.T) {

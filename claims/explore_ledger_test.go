@@ -204,13 +204,14 @@ func reattach() []rpc { return []rpc{{publish: false, node: 0}, {publish: true, 
 
 func TestExploreTwoReplicasDetachAndReattach(t *testing.T) {
 	t.Parallel()
-	explore.Check(t, pair{rpcs: reattach(), ticks: 1, leaderRuns: 1}.scenario(fixture.Faults(1), allButTime))
+	s := pair{rpcs: reattach(), ticks: 1, leaderRuns: 1}
+	explore.Check(t, s.scenario(fixture.InCI(fixture.Faults(1)), allButTime))
 }
 
 func TestExploreTwoReplicasWhileADeadlinePasses(t *testing.T) {
 	t.Parallel()
 	s := pair{rpcs: reattach(), ticks: 2, leaderRuns: 1, onlyLeaderFails: fixture.Narrowed(true, false)}
-	explore.Check(t, s.scenario(1, fixture.Narrowed(explore.LoseReply, allButTime)))
+	explore.Check(t, s.scenario(fixture.InCI(1), fixture.Narrowed(explore.LoseReply, allButTime)))
 }
 
 func TestExploreLimitACallThatLandsAfterItsDeadline(t *testing.T) {

@@ -21,8 +21,12 @@ import (
 //
 //	config.Wrap(term.Wrap)
 //
-// Other kinds may share that config. If it acquires a second Lease, the term is never held again.
+// Other kinds may share that config. If it acquires a second Lease, the term is never held again. A nil Term, which
+// means that there is no election, returns next.
 func (t *Term) Wrap(next http.RoundTripper) http.RoundTripper {
+	if t == nil {
+		return next
+	}
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
 	codecs := serializer.NewCodecFactory(scheme, serializer.WithSerializer(cbor.NewSerializerInfo))

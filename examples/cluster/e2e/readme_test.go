@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,6 +19,7 @@ import (
 func TestTheREADMEsAttacherAndEmbeddedDriver(t *testing.T) {
 	t.Parallel()
 	p := startPlane(t)
+	p.startControllers("pv-protection")
 	kubeconfig := p.newConsole(t, p.configAs("user", "system:masters")).kubeconfig
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(dir+"/bin", 0o700))
@@ -37,7 +40,9 @@ func TestTheREADMEsAttacherAndEmbeddedDriver(t *testing.T) {
 		return nil
 	}
 	run := func(with string) string {
-		output, err := exec.Command("sh", shell(with)...).CombinedOutput()
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+		defer cancel()
+		output, err := exec.CommandContext(ctx, "sh", shell(with)...).CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		return string(output)
 	}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/kubernetes-csi/csi-lib-utils/accessmodes"
@@ -58,7 +60,11 @@ func (o *Options) connect(ctx context.Context, metrics csimetrics.CSIMetricsMana
 		o.fail(errors.New("lost the connection to the CSI driver"))
 		return false
 	})
-	conn, err := connection.Connect(ctx, o.CSIAddress, metrics, stop)
+	address := o.CSIAddress
+	if path, err := filepath.Abs(address); err == nil && !strings.Contains(address, ":") {
+		address = path // csi-lib-utils would take a relative path for a host's name
+	}
+	conn, err := connection.Connect(ctx, address, metrics, stop)
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", o.CSIAddress, err)
 	}
