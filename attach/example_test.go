@@ -124,7 +124,8 @@ func ExampleTracker() {
 	ctx := context.Background()
 	api := fakeapi.New()
 	client := api.Client()
-	vas, pvs, nodes := client.StorageV1().VolumeAttachments(), client.CoreV1().PersistentVolumes(), client.CoreV1().Nodes()
+	vas := client.StorageV1().VolumeAttachments()
+	pvs, nodes := client.CoreV1().PersistentVolumes(), client.CoreV1().Nodes()
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "disk.example.com", VolumeHandle: "disk-1"}
 	_ = api.Add(pv)

@@ -21,7 +21,8 @@ import (
 func (b *backend) prepareWith(prepare func() error) {
 	unpublish := b.ControllerUnpublish
 	b.ControllerUnpublish = nil
-	b.PrepareControllerUnpublish = func(_ context.Context, volume string, c claims.Claim) (func(context.Context) error, error) {
+	type call = func(context.Context) error
+	b.PrepareControllerUnpublish = func(_ context.Context, volume string, c claims.Claim) (call, error) {
 		return func(ctx context.Context) error { return unpublish(ctx, volume, c) }, prepare()
 	}
 }

@@ -88,8 +88,8 @@ func NewLedger(cfg Config, schedule Schedule) (*Ledger, error) {
 }
 
 // Run works until ctx ends. Call it on every replica. While Config.Term is held it does what [Watcher.Run]
-// does: it finishes abandoned releases, removes expired fences, and releases each publication whose holder is gone. With
-// a [Cluster] it also keeps the caches that Publish and Unpublish read.
+// does: it finishes abandoned releases, removes expired fences, and releases each publication whose holder is gone.
+// With a [Cluster] it also keeps the caches that Publish and Unpublish read.
 //
 // RBAC: that of the store, and what Gone and InUse need.
 func (l *Ledger) Run(ctx context.Context) { l.watcher.Run(ctx) }

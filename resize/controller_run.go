@@ -34,7 +34,8 @@ func newRunner(c Controller, limits controller.Limits) *runner {
 	core := c.Client.CoreV1()
 	r.pvcs = controller.NewCache[corev1.PersistentVolumeClaim](c.Informers, core.PersistentVolumeClaims(""), c.Resync)
 	r.pvs = controller.NewCache[corev1.PersistentVolume](c.Informers, core.PersistentVolumes(), 0)
-	r.classes = controller.NewCache[storagev1.VolumeAttributesClass](nil, c.Client.StorageV1().VolumeAttributesClasses(), 0)
+	classes := c.Client.StorageV1().VolumeAttributesClasses()
+	r.classes = controller.NewCache[storagev1.VolumeAttributesClass](nil, classes, 0)
 	r.resizer = Resizer{
 		Driver:        c.Driver,
 		NodeOnly:      c.NodeOnly,

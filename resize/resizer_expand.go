@@ -68,7 +68,8 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 		size                  resource.Quantity
 		nodeExpansionRequired bool
 	)
-	expand := requireNodeExpansion
+	// This stands in for the call of a driver that expands only on the node.
+	expand := func(_ context.Context, a Attempt) (resource.Quantity, bool, error) { return a.Size, true, nil }
 	err := preconditions.Call{
 		Timeout: o.Timeout,
 		Term:    o.Term,
@@ -119,9 +120,4 @@ func (o operation) announceExpansion(pvc *corev1.PersistentVolumeClaim) {
 	} else {
 		o.announce(pvc, eventExpanded, "Expanded to "+pvc.Status.Capacity.Storage().String())
 	}
-}
-
-// requireNodeExpansion stands in for ControllerExpandVolume for a driver that expands only on the node.
-func requireNodeExpansion(_ context.Context, a Attempt) (size resource.Quantity, nodeExpansionRequired bool, err error) {
-	return a.Size, true, nil
 }

@@ -27,7 +27,7 @@ import (
 // pageSize is how many objects of a list are in memory in decoded form at once.
 const pageSize = 1000
 
-// A Cache reads an informer of one kind: a caller's, or one that stores each object as protobuf. Its objects must not be changed.
+// A Cache reads a caller's informer, or one that stores each object as protobuf. Its objects must not be changed.
 type Cache[T any, P Kind[T]] struct{ cache.SharedIndexInformer }
 
 type listWatcher[L list] interface {

@@ -173,7 +173,7 @@ func (m *Memory) Deleted(e Event, term uint64, now time.Time) (givenUp []string)
 			givenUp = m.Observe(o, term, now)
 			m.handedOver = false
 		}
-	case m.Ended(o.UID) && m.outcome == toUnpublish && !o.Attached, m.Ended(o.UID) && m.outcome == leftAttached && !raced:
+	case m.Ended(o.UID) && (m.outcome == toUnpublish && !o.Attached || m.outcome == leftAttached && !raced):
 		return nil // it says nothing new
 	case !e.Reordered:
 		givenUp = m.Observe(o, term, now)

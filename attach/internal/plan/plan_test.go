@@ -197,7 +197,7 @@ func TestLeftovers(t *testing.T) {
 		{why: "never reported", memory: onM1(node{reason: RollBack}), want: leftover(RollBack)},
 		{why: "perhaps reported", memory: onM1(node{unconfirmed: "uid"})},
 		{why: "a racing delete", facts: elsewhere, memory: onM1(node{reason: Vanished}), want: leftover(Vanished)},
-		{why: "no retry if attached", facts: elsewhere, memory: onM1(node{reason: RollBack, failures: 1}), want: givenUp},
+		{why: "no retry then", facts: elsewhere, memory: onM1(node{reason: RollBack, failures: 1}), want: givenUp},
 		{why: "no earlier ID while attached", facts: elsewhere, memory: onM1(node{reason: Terminating}), want: givenUp},
 		{why: "ten failures", memory: onM1(node{reason: RollBack, failures: 10}), want: givenUp},
 		{why: "no handle", facts: Facts{UnpublishErr: errCache}, memory: onM1(node{reason: Vanished}), want: givenUp},
