@@ -25,6 +25,8 @@ kind: VolumeAttachment
 metadata:
   # The SHA-256 of the volume handle, the driver's name and the node's.
   name: csi-d451ec7582e10a40df86ec28e98e1975afdcf324eb654bc02c9f407966c2f86a
+  labels:
+    try: "true"
 spec:
   attacher: try.example.com
   nodeName: try

@@ -27,22 +27,31 @@ func (s *site) runEmbedded(path string) *process {
 	return s.start(s.t, "env", "KUBECONFIG="+kubeconfig, "POD_NAMESPACE=default", path)
 }
 
+// sharing returns the program with an informer factory for both controllers.
+func sharing(t testing.TB) (path string) {
+	return fromTheManual(t, manual("driver"), embedded,
+		`"k8s.io/client-go/kubernetes"`, `"k8s.io/client-go/kubernetes"; "k8s.io/client-go/informers"`,
+		"attacher := ", "shared := informers.NewSharedInformerFactory(client, 600e9); attacher := ",
+		"Client: client,", "Client: client, Informers: shared,")
+}
+
 func TestTheManualsDriverWithoutSidecars(t *testing.T) {
 	t.Parallel()
-	const kinds = 5 // VolumeAttachments, PVs, CSINodes, PVCs and Pods
-	path := fromTheManual(t, manual("driver"), embedded)
+	const kinds = 5             // VolumeAttachments, PVs, CSINodes, PVCs and Pods
+	const watches = 2*kinds + 1 // without a factory, each controller watches PVs
+	path, withFactory := fromTheManual(t, manual("driver"), embedded), sharing(t)
 	s := startPlane(t).newSite(t)
 	s.addNode("a")
 	fixture.BoundPVC(s.admin, "v0")
 
 	leader := s.runEmbedded(path)
 	eventually(t, "a leader", func() bool { return s.leads(leader, "external-attacher-leader") })
-	standby := s.runEmbedded(path)
+	standby := s.runEmbedded(withFactory)
 	s.attach("v0", "a")
 	s.expand("v0", "2Gi")
 	assert.Len(t, leader.logged("attach v0 to a/m1"), 1)
 	assert.Len(t, leader.logged("expand v0"), 1)
-	s.awaitInformers("embedded", 2*kinds)
+	s.awaitInformers("embedded", watches)
 	assert.Empty(t, standby.logged("v0"))
 
 	leader.signal(syscall.SIGTERM)
@@ -52,7 +61,7 @@ func TestTheManualsDriverWithoutSidecars(t *testing.T) {
 	s.detach("v0", "a")
 	assert.Len(t, standby.logged("expand v0"), 1)
 	assert.Len(t, standby.logged("detach v0 from a/m1"), 1)
-	assert.Equal(t, 2*kinds, s.proxies["embedded"].watched())
+	assert.Equal(t, watches, s.proxies["embedded"].watched())
 	leases := fixture.Must(s.admin.CoordinationV1().Leases(fixture.Namespace).List(t.Context(), metav1.ListOptions{}))
 	assert.Len(t, leases.Items, 1)
 }
@@ -103,11 +112,10 @@ func BenchmarkEmbeddedAtScale(b *testing.B) {
 		return []*process{s.run("attacher"), s.run("resizer")}
 	})
 	measure("shared", []string{"embedded"}, func() []*process {
-		return []*process{s.runEmbedded(fromTheManual(b, manual("driver"), embedded))}
+		return []*process{s.runEmbedded(sharing(b))}
 	})
 	measure("unshared", []string{"embedded"}, func() []*process {
-		unshare := []string{"Informers: shared,", "", "shared := ", "_ = "}
-		return []*process{s.runEmbedded(fromTheManual(b, manual("driver"), embedded, unshare...))}
+		return []*process{s.runEmbedded(fromTheManual(b, manual("driver"), embedded))}
 	})
 	b.ReportMetric(0, "ns/op")
 }

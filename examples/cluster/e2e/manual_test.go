@@ -25,7 +25,7 @@ func fromTheManual(t testing.TB, page []byte, heading string, edits ...string) (
 	_, section, _ := strings.Cut(string(page), heading)
 	_, block, _ := strings.Cut(section, "```go\n")
 	source, _, _ := strings.Cut(block, "```")
-	source = strings.NewReplacer(edits...).Replace(source)
+	source = strings.NewReplacer(append(edits, "try.example.com", fixture.Driver)...).Replace(source)
 	path = filepath.Join(t.TempDir(), "program")
 	require.NoError(t, os.WriteFile(path+".go", []byte(source), 0o600))
 	output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", path, path+".go").CombinedOutput()

@@ -15,7 +15,7 @@ import (
 	"github.com/csistate/csistate/internal/testing/fixture"
 )
 
-// The commands under "Try it on a cluster" run as they are written, but for the build and for how they wait.
+// The commands under "Try it on a cluster" run as they are written, but for the build.
 func TestTheREADMEsAttacherAndEmbeddedDriver(t *testing.T) {
 	t.Parallel()
 	p := startPlane(t)
@@ -53,7 +53,7 @@ func TestTheREADMEsAttacherAndEmbeddedDriver(t *testing.T) {
 		for _, with := range programs {
 			running = append(running, p.start(t, "sh", shell(with)...))
 		}
-		eventually(t, "the attach", func() bool { return strings.Contains(run("kubectl get"), "true") })
+		run("kubectl wait")
 		assert.Contains(t, run("kubectl csistate explain"), ": attached")
 		run("kubectl delete")
 		for _, proc := range running {
