@@ -181,7 +181,7 @@ func (ms *memories) index(e *entry, handle string) {
 	e.handle = handle
 }
 
-// share tells the other syncs what e's has learnt, and that its call is over.
+// share tells the other syncs what e's has learned, and that its call is over.
 func (ms *memories) share(e *entry) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()

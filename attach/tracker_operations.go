@@ -28,8 +28,7 @@ type ControllerClient interface {
 // Tracker has as attached, it reads the VolumeAttachment: if that was deleted or is no longer attached,
 // the volume comes out of the Node's status.volumesAttached and is attached afresh.
 //
-// Give ctx a deadline. After any error but [ErrInUse] the volume may be attached:
-// call Attach again, or [Tracker.Detach].
+// Give ctx a deadline. After an error the volume may be attached: call Attach again, or [Tracker.Detach].
 //
 // Only a ReadWriteMany or ReadOnlyMany pv goes to a second node.
 //
