@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/csistate/csistate/internal/drivererr"
@@ -88,6 +89,9 @@ func (r *releaser) expire(d *draft, c *Claim) {
 // removeExpired returns a record without what has expired. It also stamps a call that it must wait for and that
 // has no stamp, so that the wait ends even if this process does not last that long.
 func (r *releaser) removeExpired(ctx context.Context, record Record) (Record, error) {
+	if !slices.ContainsFunc(record.Claims, func(c Claim) bool { return c.Checkpoint != Held || c.isPending() }) {
+		return record, nil
+	}
 	return r.amend(ctx, record, func(d *draft) {
 		for c := range d.all() {
 			waits := c.isFence() || c.isPending() || c.Checkpoint != Held && r.trigger == watching

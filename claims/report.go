@@ -1,6 +1,9 @@
 package claims
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // A Verdict is what became of a claim.
 type Verdict int
@@ -65,6 +68,9 @@ func (r *Report) add(o Outcome) {
 	const maxKept = 1000
 	switch o.Verdict {
 	case Released:
+		if len(r.Released) == cap(r.Released) { // doubling copies far less than append's own steps
+			r.Released = slices.Grow(r.Released, len(r.Released))
+		}
 		r.Released = append(r.Released, o)
 	case Failed:
 		r.Failed = append(r.Failed, o)
