@@ -67,9 +67,8 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 		csiForm               *corev1.PersistentVolume
 		size                  resource.Quantity
 		nodeExpansionRequired bool
+		expand                ExpandFunc
 	)
-	// This stands in for the call of a driver that expands only on the node.
-	expand := func(_ context.Context, a Attempt) (resource.Quantity, bool, error) { return a.Size, true, nil }
 	err := preconditions.Call{
 		Timeout: o.Timeout,
 		Term:    o.Term,
@@ -78,7 +77,7 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 			if err == nil && !o.NodeOnly {
 				expand, err = o.PrepareExpand(ctx, o.pvc, csiForm)
 			}
-			return csi.Prepared(expand != nil, err)
+			return csi.Prepared(expand != nil || o.NodeOnly, err)
 		},
 		Authorize: func(ctx context.Context) (err error) {
 			attempt, err = BeginExpansion(ctx, o.pvcs, o.pvs, o.pvc, o.pv, o.NodeOnly)
@@ -88,6 +87,10 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 			return err
 		},
 		Send: func(ctx context.Context) (err error) {
+			if o.NodeOnly {
+				size, nodeExpansionRequired = attempt.Size, true
+				return nil
+			}
 			size, nodeExpansionRequired, err = expand(ctx, attempt.forDriver(csiForm))
 			return err
 		},
