@@ -74,10 +74,11 @@ func (o operation) attemptExpansion(ctx context.Context, plan Plan) (Result, err
 		Term:    o.Term,
 		Prepare: func(ctx context.Context) (err error) {
 			csiForm, err = o.csiForm()
-			if err == nil && !o.NodeOnly {
-				expand, err = o.PrepareExpand(ctx, o.pvc, csiForm)
+			if err != nil || o.NodeOnly {
+				return err
 			}
-			return csi.Prepared(expand != nil || o.NodeOnly, err)
+			expand, err = o.PrepareExpand(ctx, o.pvc, csiForm)
+			return csi.Prepared(expand != nil, err)
 		},
 		Authorize: func(ctx context.Context) (err error) {
 			attempt, err = BeginExpansion(ctx, o.pvcs, o.pvs, o.pvc, o.pv, o.NodeOnly)
