@@ -184,6 +184,28 @@ func TestWhatStopsAnAttachIsRecorded(t *testing.T) {
 	require.ErrorContains(t, fixture.ErrorOf(new(attach.Attacher).Reconcile(t.Context(), "va")), "needs Attachments")
 }
 
+func TestAPrepareThatReturnsNoCallIsAnError(t *testing.T) {
+	r, _ := rig(t)
+	a := r.Attacher()
+	a.PreparePublish = func(
+		context.Context, *storagev1.VolumeAttachment, *corev1.PersistentVolumeSpec, string,
+	) (attach.PublishFunc, error) {
+		return nil, nil
+	}
+	a.PrepareUnpublish = func(
+		context.Context, *storagev1.VolumeAttachment, *corev1.CSIPersistentVolumeSource, string,
+	) (attach.UnpublishFunc, error) {
+		return nil, nil
+	}
+	require.ErrorContains(t, r.Try(a), "neither a call nor an error")
+	assert.Equal(t, attach.NotStarted, attach.StateOf(r.VA()))
+
+	r.Sync(r.Attacher())
+	fixture.Delete(r.VAs, r.Name)
+	require.ErrorContains(t, r.Try(a), "neither a call nor an error")
+	assert.Equal(t, attach.Uncertain, attach.StateOf(r.VA()))
+}
+
 func TestAnInlineVolume(t *testing.T) {
 	r, client := rig(t)
 	inline := &corev1.PersistentVolume{Spec: fixture.VolumeSpec("inline")}

@@ -27,8 +27,9 @@ func (b *backend) prepareWith(prepare func() error) {
 	}
 }
 
-func (b *backend) checkpoint(t *testing.T, volume string) claims.Checkpoint {
-	return fixture.Must(b.Store.Get(t.Context(), volume)).Claims[0].Checkpoint
+// checkpoint returns that of the first claim on the volume "v".
+func (b *backend) checkpoint(t *testing.T) claims.Checkpoint {
+	return fixture.Must(b.Store.Get(t.Context(), "v")).Claims[0].Checkpoint
 }
 
 func TestAnUnpublishIsPreparedBeforeItsCheckpoint(t *testing.T) {
@@ -36,7 +37,7 @@ func TestAnUnpublishIsPreparedBeforeItsCheckpoint(t *testing.T) {
 	b.acquire(t, "v", job("dead", "n"))
 	var seen []claims.Checkpoint
 	b.prepareWith(func() error {
-		seen = append(seen, b.checkpoint(t, "v"))
+		seen = append(seen, b.checkpoint(t))
 		return nil
 	})
 	fixture.Must(claims.ReapOnStart(t.Context(), b.Config))
@@ -55,11 +56,24 @@ func TestAMissingSecretBeginsNoRelease(t *testing.T) {
 	require.ErrorIs(t, err, missing)
 	assert.True(t, preconditions.IsNotSent(err))
 	assert.False(t, preconditions.IsGone(err))
-	assert.Equal(t, claims.Held, b.checkpoint(t, "v"))
+	assert.Equal(t, claims.Held, b.checkpoint(t))
 	assert.Empty(t, b.taken())
 
 	b.ControllerUnpublish = func(context.Context, string, claims.Claim) error { return nil }
 	require.ErrorContains(t, claims.Release(t.Context(), b.Config, "v", job("dead", "n").Holder), "both")
+}
+
+func TestAPrepareThatReturnsNoCallBeginsNoRelease(t *testing.T) {
+	b := newBackend(&claims.MemoryStore{})
+	b.acquire(t, "v", job("dead", "n"))
+	b.NodeUnpublish, b.ControllerUnpublish = nil, nil
+	b.PrepareControllerUnpublish = func(context.Context, string, claims.Claim) (func(context.Context) error, error) {
+		return nil, nil
+	}
+
+	err := claims.Release(t.Context(), b.Config, "v", job("dead", "n").Holder)
+	require.ErrorContains(t, err, "neither a call nor an error")
+	assert.Equal(t, claims.Held, b.checkpoint(t))
 }
 
 func TestACallbacksNotFoundIsNotGone(t *testing.T) {

@@ -92,7 +92,7 @@ func TestOneFailingClaimHoldsUpNoOtherOfItsVolume(t *testing.T) {
 	report, err := claims.ReapOnStart(t.Context(), b.Config)
 	require.ErrorContains(t, err, "down")
 	assert.Len(t, report.Released, 2)
-	assert.Equal(t, claims.Releasing, b.checkpoint(t, "v"))
+	assert.Equal(t, claims.Releasing, b.checkpoint(t))
 }
 
 func TestAPassEndsOnAVolumeThatKeepsChanging(t *testing.T) {

@@ -79,6 +79,13 @@ func TestACallToTheDriver(t *testing.T) {
 		notSent(t, r.Expand(), r.Modify())
 		assert.Empty(t, fixture.Requests(client))
 	})
+	bothDue(t, "writes nothing if Prepare omits it", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
+		r.Resizer.PrepareExpand = hazards.Prepared[resize.ExpandFunc](nil)
+		r.Resizer.PrepareModify = hazards.Prepared[resize.ModifyFunc](nil)
+		require.ErrorContains(t, r.Expand(), "neither a call nor an error")
+		require.ErrorContains(t, r.Modify(), "neither a call nor an error")
+		assert.Empty(t, fixture.Requests(client))
+	})
 	bothDue(t, "is not sent after a freeze", func(t *testing.T, r *hazards.ResizeRig, client *fake.Clientset) {
 		afterEachWrite(client, func() { time.Sleep(2 * time.Minute) })
 		notSent(t, r.Expand(), r.Modify())
